@@ -1,0 +1,55 @@
+"""Predict what a workload will cost on hardware.
+
+The public API is what this package and its five parts list in `__all__`.
+"""
+
+import sys
+from typing import TYPE_CHECKING
+
+from perfcast.core.errors import PerfcastError
+from perfcast.core.lazy import lazy_exports
+
+if TYPE_CHECKING:
+    from perfcast import dvfs, fusion, jobs, latency, split
+    from perfcast.latency.calibration import calibrate
+    from perfcast.latency.catalog import load_device
+    from perfcast.latency.prediction import predict
+    from perfcast.network.summary import inspect
+    from perfcast.report.views import show, to_html, to_json
+    from perfcast.workflows.splitting import plan_split
+
+__all__ = [
+    "PerfcastError",
+    "calibrate",
+    "dvfs",
+    "fusion",
+    "inspect",
+    "jobs",
+    "latency",
+    "load_device",
+    "plan_split",
+    "predict",
+    "show",
+    "split",
+    "to_html",
+    "to_json",
+]
+__getattr__ = lazy_exports(
+    __name__,
+    {
+        **{part: part for part in ("dvfs", "fusion", "jobs", "latency", "split")},
+        "calibrate": "latency.calibration",
+        "inspect": "network.summary",
+        "load_device": "latency.catalog",
+        "plan_split": "workflows.splitting",
+        "predict": "latency.prediction",
+        "show": "report.views",
+        "to_html": "report.views",
+        "to_json": "report.views",
+    },
+)
+
+if "IPython" in sys.modules:
+    from perfcast.report.notebook import show_last_values
+
+    show_last_values()

@@ -1,0 +1,1 @@
+"""What every part shares: errors, units, values, and reading and writing files."""
