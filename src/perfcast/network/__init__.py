@@ -1,0 +1,1 @@
+"""ONNX in, our own shaped graph out. The only package that touches the ONNX format."""

@@ -1,0 +1,1 @@
+"""Cuts a model into stages that run one after another."""

@@ -1,0 +1,64 @@
+"""Shapes of sequences of tensors, as exporters write `unbind` and `chunk`."""
+
+from collections.abc import Sequence
+from math import prod
+
+from perfcast.network.dtypes import NAMES
+from perfcast.network.graph import Shape
+from perfcast.network.shapes.call import Call, Typed, UndecidedError, axis_of, resized, rule
+
+
+def _sequence(call: Call, items: Sequence[Shape], dtype: str) -> list[Typed]:
+    call.items = tuple(items)
+    return [((sum(map(prod, items)),), dtype)]
+
+
+def _items(call: Call) -> tuple[Shape, ...]:
+    if call.inputs[0] not in call.sequences:
+        raise UndecidedError(f"the items of the sequence {call.inputs[0].name!r}, which are data-dependent")
+    return call.sequences[call.inputs[0]]
+
+
+@rule("SequenceEmpty")
+def _empty(call: Call) -> list[Typed]:
+    return _sequence(call, [], NAMES[call.attrs.get("dtype", 1)])
+
+
+@rule("SequenceConstruct")
+def _construct(call: Call) -> list[Typed]:
+    return _sequence(call, [tensor.shape for tensor in call.inputs], call.inputs[0].dtype)
+
+
+@rule("SequenceInsert")
+def _insert(call: Call) -> list[Typed]:
+    items = list(_items(call))
+    items.insert(call.value(2).item() if call.has(2) else len(items), call.inputs[1].shape)
+    return _sequence(call, items, call.inputs[1].dtype)
+
+
+@rule("SplitToSequence")
+def _split(call: Call) -> list[Typed]:
+    shape = call.inputs[0].shape
+    axis = axis_of(call.attrs.get("axis", 0), len(shape))
+    sizes = call.listed("split", 1) or [1]
+    if not call.has(1) or not call.inputs[1].shape:
+        whole, rest = divmod(shape[axis], sizes[0])
+        sizes = sizes * whole + [rest] * bool(rest)
+    if not call.has(1) and not call.attrs.get("keepdims", 1):
+        return _sequence(call, [shape[:axis] + shape[axis + 1 :]] * len(sizes), call.inputs[0].dtype)
+    return _sequence(call, [resized(shape, axis, size) for size in sizes], call.inputs[0].dtype)
+
+
+@rule("SequenceAt")
+def _at(call: Call) -> list[Typed]:
+    items = _items(call)
+    return [(items[0] if len(set(items)) == 1 else items[call.value(1).item()], call.inputs[0].dtype)]
+
+
+@rule("ConcatFromSequence")
+def _concat(call: Call) -> list[Typed]:
+    items, axis = _items(call), call.attrs["axis"]
+    if call.attrs.get("new_axis"):
+        axis = axis_of(axis, len(items[0]) + 1)
+        return [((*items[0][:axis], len(items), *items[0][axis:]), call.inputs[0].dtype)]
+    return [(resized(items[0], axis, sum(item[axis] for item in items)), call.inputs[0].dtype)]
