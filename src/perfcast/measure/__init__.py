@@ -1,0 +1,1 @@
+"""Timing with noise control, and the runtime that is timed."""
