@@ -1,0 +1,36 @@
+"""Puts a model on the runtime, in a scratch folder that goes away afterwards."""
+
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+
+from perfcast.latency.kernels import list_kernels
+from perfcast.measure.runtime import Runtime, Session
+from perfcast.network.graph import Node
+from perfcast.network.inputs import Binding
+from perfcast.network.runnable import make_runnable
+from perfcast.network.shaping import shape_model
+from perfcast.network.source import Source, open_model
+
+
+@contextmanager
+def loaded(
+    source: Source,
+    runtime: Runtime,
+    binding: Binding | None = None,
+    fills: Mapping[str, float] | None = None,
+    /,
+    **options: bool,
+) -> Iterator[tuple[Session, tuple[str, ...]]]:
+    """Yield a session of the model, and notices about what was made up. `options` are those of `Session`."""
+    with tempfile.TemporaryDirectory(prefix="perfcast-", ignore_cleanup_errors=True) as folder:
+        runnable = make_runnable(source, binding or Binding(), Path(folder), fills)
+        with Session(runnable.name, runnable.path, runnable.feeds, runtime, **options) as session:
+            yield session, runnable.notices
+
+
+def runtime_kernels(session: Session) -> list[Node]:
+    """Return the kernels that the runtime itself made, for a session that kept its graph."""
+    graph = shape_model(open_model(session.graph_path), Binding())
+    return [kernel.node for kernel in list_kernels(graph, None)]

@@ -1,0 +1,1 @@
+"""Tables of single layers and their times, in the form that PerfNet's scripts use."""

@@ -1,0 +1,1 @@
+"""Devices learnt from tables of layer timings, or from a data sheet."""

@@ -1,0 +1,1 @@
+"""Profiler traces: time by kernel and by phase."""

@@ -1,0 +1,97 @@
+"""One trace file in, its kernels and phases out."""
+
+import re
+from collections.abc import Mapping
+from pathlib import Path
+
+from perfcast.core.errors import InputError
+from perfcast.core.files import StrPath
+from perfcast.core.values import Progress
+from perfcast.latency.traces import kineto, ort, tensorflow
+from perfcast.latency.traces.chrome import GIVE_A_TRACE, read_events
+from perfcast.latency.traces.events import Activity, Events
+from perfcast.latency.traces.patterns import Patterns, compile_patterns
+from perfcast.latency.traces.perfnet import VARIANTS, phase_columns
+from perfcast.latency.traces.results import NoPhasesError, Trace, phases_between
+from perfcast.latency.traces.totals import Runs, total_s
+
+TRACE_SUFFIX = re.compile(r"(\.json)?\.gz\Z|\.json\Z", re.IGNORECASE)
+
+
+def read_trace(
+    path: StrPath,
+    *,
+    variant: str = "inference",
+    patterns: Mapping[str, str] | None = None,
+    strict: bool = False,
+    progress: Progress | None = None,
+) -> Trace:
+    """Return the time by kernel and by phase in a TensorFlow, ONNX Runtime or PyTorch trace.
+
+    `variant` and `patterns` apply to TensorFlow. A trace without phases says why, or raises if `strict`.
+    """
+    compiled = checked_patterns(variant, patterns)
+    events = read_events(path, progress)
+    kind, activity = _recognise(events, compiled, path)
+    runs = Runs(activity)
+    run = runs.typical()
+    phases = columns = reason = None
+    try:
+        if not len(runs.starts_us):
+            raise NoPhasesError("it holds no device kernels. Record a run with the device's profiling on")
+        if kind == "tensorflow":
+            columns = phase_columns(runs.events_of(run, events), runs.starts_us[run], variant, compiled)
+            phases = columns.phases
+        else:
+            own = runs.events_of(run, activity.kernels)
+            phases = phases_between(runs.starts_us[run], own.start_us[0], own.end_us.max(), runs.ends_us[run])
+    except NoPhasesError as error:
+        reason = f"{error}."
+    notices = [*activity.notices, *(columns.notices if columns else ())]
+    if kind != "tensorflow" and (patterns or variant != "inference"):
+        notices.append("--variant and --pattern apply only to TensorFlow timelines.")
+    if reason and strict:
+        raise InputError(" ".join([f"{path}: no phases: {reason}", *notices]))
+    return Trace(
+        source=encodable(str(path)),
+        hashkey=encodable(TRACE_SUFFIX.sub("", Path(path).name)),
+        format=kind,
+        kernel_count=len(activity.kernels),
+        kernel_time_s=total_s(activity.kernels),
+        copy_count=len(activity.copies),
+        copy_time_s=total_s(activity.copies),
+        host_op_count=len(activity.host_ops),
+        host_op_time_s=total_s(activity.host_ops),
+        phases=phases,
+        phase_run=run + 1 if phases else None,
+        no_phases_reason=reason,
+        variant=variant if kind == "tensorflow" else None,
+        perfnet_ms=columns.times_ms if columns else None,
+        runs=runs.listed(),
+        kernels=runs.by_name(activity.kernels),
+        host_ops=runs.by_name(activity.host_ops),
+        notices=tuple(notices),
+    )
+
+
+def checked_patterns(variant: str, patterns: Mapping[str, str] | None) -> Patterns:
+    """Return the compiled patterns, having refused a bad one or an unknown variant."""
+    if variant not in VARIANTS:
+        raise InputError(f"There is no variant {variant!r}. Choose from {', '.join(VARIANTS)}.")
+    return compile_patterns(patterns or {})
+
+
+def encodable(text: str) -> str:
+    """Return `text` with the bytes of a file name that are not UTF-8 spelt out, so that JSON can hold it."""
+    return text.encode(errors="backslashreplace").decode()
+
+
+def _recognise(events: Events, patterns: Patterns, path: StrPath) -> tuple[str, Activity]:
+    # ONNX Runtime goes before PyTorch: on a GPU it uses the category `Kernel` too.
+    if ort.recognises(events):
+        return "onnxruntime", ort.activity(events)
+    if kineto.recognises(events):
+        return "kineto", kineto.activity(events)
+    if tensorflow.recognises(events):
+        return "tensorflow", tensorflow.activity(events, patterns)
+    raise InputError(f"{path}: this is a Chrome trace, but not from a profiler that is known. {GIVE_A_TRACE}")
