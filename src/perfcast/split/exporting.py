@@ -1,0 +1,168 @@
+"""Writes a plan's stages as a Triton model repository."""
+
+import re
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from copy import deepcopy
+from pathlib import Path
+
+from msgspec import Struct
+
+from perfcast.core.errors import InputError, reason
+from perfcast.core.files import StrPath, make_folder, with_folder
+from perfcast.core.interrupts import uninterrupted
+from perfcast.network.cutting.outline import Outline, outline
+from perfcast.network.cutting.ports import Port, ports
+from perfcast.network.cutting.stages import Cutter
+from perfcast.network.inputs import Binding
+from perfcast.network.runnable import MODEL_FILE, WEIGHTS_FILE, external_tensors, write_model
+from perfcast.network.source import ModelLike, Source, open_model
+from perfcast.network.stored import external_extent, location
+from perfcast.split.plans import Plan, PlanLike, load_plan
+from perfcast.split.serving.protocol import DATATYPES
+from perfcast.split.values import Split
+
+CONFIG_FILE = "config.pbtxt"
+_VERSION = "1"
+
+
+class ExportedStage(Struct, frozen=True):
+    """One model of the repository."""
+
+    name: str
+    device: str
+    inputs: tuple[Port, ...]
+    outputs: tuple[Port, ...]
+    size_bytes: int
+
+
+class Export(Struct, frozen=True):
+    """What `export` wrote."""
+
+    folder: str
+    stages: tuple[ExportedStage, ...]
+    notices: tuple[str, ...]
+
+
+def stage_name(number: int) -> str:
+    """Return the name of a stage's folder and of its model."""
+    return f"stage_{number}"
+
+
+def stage_file(folder: StrPath, number: int) -> Path:
+    """Return where a stage's model lies in a repository."""
+    return Path(folder) / stage_name(number) / _VERSION / MODEL_FILE
+
+
+@contextmanager
+def planned_model(
+    plan: Plan, model: ModelLike | None, *, make_up: bool, with_weights: bool = True
+) -> Iterator[tuple[Outline, list[str]]]:
+    """Yield the plan's model and notices if some of its weights were made up."""
+    if (network := plan.network) is None:
+        raise InputError(
+            f"{plan.source}: this plan is not of an ONNX model, so there is nothing to cut. Plan one."
+        )
+    try:
+        source = open_model(network.path if model is None else model, with_weights=with_weights)
+    except InputError as error:
+        raise InputError(f"{error} If the plan's model has moved, give it with --model.") from None
+    absent = [
+        t for t in external_tensors(source.model) if with_weights and not external_extent(t, source.path)
+    ]
+    if absent and not make_up and not source.name.startswith("example:"):
+        raise InputError(
+            f"{source.name}: its weights in {location(absent[0])!r} are missing or cut short. "
+            "Put them beside it, or give --made-up-weights to time it without them."
+        )
+    with tempfile.TemporaryDirectory(prefix="perfcast-", ignore_cleanup_errors=True) as scratch:
+        whole, path, notices = source.model, source.path, []
+        if absent:  # made up once for the whole model, so that the stages agree with it
+            whole, path = deepcopy(whole), Path(scratch) / MODEL_FILE
+            notices = write_model(whole, source, path.parent)
+        found = outline(Source(source.name, whole, path, network.sampled), Binding.of(network.shapes, None))
+        if found.digest() != network.digest:
+            raise InputError(f"{source.name}: its graph is not the one that was planned. Plan it again.")
+        yield found, notices
+
+
+def cut_stages(plan: Plan, split: Split, found: Outline) -> list[Source]:
+    """Return the model of each stage."""
+    assert plan.network is not None
+    cutter = Cutter(found, plan.network.transfer, fixed=plan.network.fixed)
+    return cutter.cut([stage.layers for stage in split.stages])
+
+
+def write_stage(stage: Source, folder: Path, number: int) -> int:
+    """Write one model of a repository, and return its size in bytes."""
+    config = _config(stage_name(number), *ports(stage))
+    version = make_folder(stage_file(folder, number).parent)
+    write_model(stage.model, stage, version)
+    (version.parent / CONFIG_FILE).write_text(config, "ascii")
+    return sum(path.stat().st_size for path in version.iterdir())
+
+
+def export(
+    plan: PlanLike,
+    folder: StrPath,
+    *,
+    choice: int | None = None,
+    model: ModelLike | None = None,
+    made_up_weights: bool = False,
+    overwrite: bool = False,
+) -> Export:
+    """Write each stage of the best split, or of a `choice` from the front, to `folder/stage_N/1/model.onnx`.
+
+    With `overwrite`, the files of an earlier export are replaced; nothing else in the folder is touched.
+    """
+    loaded = load_plan(plan)
+    split, target = loaded.chosen(choice), Path(folder)
+    earlier = [path for path in target.glob("stage_*") if re.fullmatch(r"stage_\d+", path.name)]
+    if earlier and not overwrite:
+        raise InputError(f"{folder}: it holds stages already. Choose another, or replace them with --force.")
+    with planned_model(loaded, model, make_up=made_up_weights) as (found, notices):
+        models = cut_stages(loaded, split, found)
+        ends = [ports(stage) for stage in models]
+        try:
+            with tempfile.TemporaryDirectory(prefix=".partial-", dir=make_folder(target)) as scratch:
+                sizes = [write_stage(stage, Path(scratch), number) for number, stage in enumerate(models)]
+                with uninterrupted():
+                    _swap_in(Path(scratch), target, earlier)
+        except OSError as error:
+            raise InputError(
+                f"{folder}: cannot write the stages: {reason(error)}. Choose another folder."
+            ) from None
+    stages = tuple(
+        ExportedStage(stage_name(number), stage.device, tuple(inputs), tuple(outputs), size_bytes)
+        for number, (stage, (inputs, outputs), size_bytes) in enumerate(
+            zip(split.stages, ends, sizes, strict=True)
+        )
+    )
+    return Export(str(folder), stages, tuple(notices))
+
+
+def _swap_in(written: Path, target: Path, earlier: Sequence[Path]) -> None:
+    """Replace the files that an export writes. Others, such as labels or further versions, stay."""
+    for stage in earlier:
+        for path in (stage / CONFIG_FILE, stage / _VERSION / MODEL_FILE, stage / _VERSION / WEIGHTS_FILE):
+            path.unlink(missing_ok=True)
+        for folder in (stage / _VERSION, stage):
+            with suppress(OSError):
+                folder.rmdir()
+    for path in [path for path in written.rglob("*") if path.is_file()]:
+        path.replace(with_folder(target / path.relative_to(written)))
+
+
+def _config(name: str, inputs: Sequence[Port], outputs: Sequence[Port]) -> str:
+    lines = [f'name: "{name}"', 'platform: "onnxruntime_onnx"', "max_batch_size: 0"]
+    for side, port in [("input", port) for port in inputs] + [("output", port) for port in outputs]:
+        escaped = "".join(
+            chr(b) if 32 <= b < 127 and chr(b) not in '"\\' else f"\\{b:03o}" for b in port.name.encode()
+        )
+        # Triton has no scalars: one travels as a list of one, which it reshapes.
+        dims = f"dims: {list(port.shape)}" if port.shape else "dims: [1]\n  reshape { shape: [] }"
+        lines.append(
+            f'{side} {{\n  name: "{escaped}"\n  data_type: TYPE_{DATATYPES[port.dtype]}\n  {dims}\n}}'
+        )
+    return "\n".join(lines) + "\n"

@@ -1,0 +1,1 @@
+"""SplitRL: its data preparation, its environment and its learned policy."""

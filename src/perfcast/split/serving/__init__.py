@@ -1,0 +1,1 @@
+"""Running stages over the Open Inference Protocol."""

@@ -1,0 +1,64 @@
+"""The inputs of a trial, and how far its answers are from the whole model's."""
+
+import tempfile
+from collections.abc import Mapping, Sequence
+from copy import deepcopy
+from pathlib import Path
+
+import numpy as np
+
+from perfcast.core.units import format_shape
+from perfcast.measure.runtime import Runtime, Session
+from perfcast.network.cutting.outline import Outline
+from perfcast.network.feeds import made_up_inputs
+from perfcast.network.graph import Array
+from perfcast.network.runnable import MODEL_FILE, write_model
+from perfcast.split.serving.protocol import Tensors
+
+_DISTINCT_INPUTS = 3
+
+
+def given_feeds(found: Outline, inputs: Mapping[str, Array], notices: list[str]) -> Tensors:
+    """Return the user's inputs in this machine's byte order, and note those that the plan is not for."""
+    arrays = {name: np.asarray(array) for name, array in inputs.items()}
+    for tensor in found.graph.inputs:
+        if tensor.name in arrays and (shape := arrays[tensor.name].shape) != tensor.shape:
+            notices.append(
+                f"Input {tensor.name!r} is {format_shape(shape)}, and the prediction is for "
+                f"{format_shape(tensor.shape)}. Plan with --shape to compare them."
+            )
+    return {name: array.astype(array.dtype.newbyteorder("="), copy=False) for name, array in arrays.items()}
+
+
+def made_up_feeds(found: Outline, notices: list[str]) -> list[Tensors]:
+    """Return inputs that differ, so that an answer given to the wrong request shows."""
+    feeds, guesses = made_up_inputs(found.source.name, found.graph.inputs, found.graph, {})
+    notices += [guess.partition(" If")[0] + " Give your own with --input." for guess in guesses]
+    return [
+        {name: np.roll(array, shift) for name, array in feeds.items()} for shift in range(_DISTINCT_INPUTS)
+    ]
+
+
+def whole_outputs(found: Outline, feeds: Sequence[Tensors]) -> list[Tensors]:
+    """Return what the whole model gives for each of `feeds`."""
+    source = found.source
+    whole = deepcopy(source.model)
+    names = [value.name for value in whole.graph.output]
+    with tempfile.TemporaryDirectory(prefix="perfcast-", ignore_cleanup_errors=True) as folder:
+        write_model(whole, source, Path(folder))
+        with Session(source.name, Path(folder) / MODEL_FILE, {}, Runtime.here()) as session:
+            return [dict(zip(names, session.run(one), strict=True)) for one in feeds]
+
+
+def relative_error(found: Array, wanted: Array) -> float:
+    """Return the largest difference as a share of the largest value wanted; infinity if none can be told."""
+    if found.shape != wanted.shape:
+        return np.inf
+    if not (finite := np.isfinite(wanted)).all():
+        if not np.array_equal(found[~finite], wanted[~finite], equal_nan=True):
+            return np.inf
+        found, wanted = found[finite], wanted[finite]
+    if wanted.dtype != np.float32:
+        found, wanted = found.astype(np.float64), wanted.astype(np.float64)
+    error = float(np.abs(found - wanted).max(initial=0)) / (float(np.abs(wanted).max(initial=0)) or 1)
+    return error if error == error else np.inf

@@ -1,0 +1,130 @@
+"""Where an ONNX model's times come from: prediction, this machine's clock, or a saved measurement."""
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import Protocol, TypeAlias
+
+from msgspec import structs
+
+from perfcast.core.documents import read_json
+from perfcast.core.errors import InputError
+from perfcast.latency.catalog import DeviceLike, load_device
+from perfcast.latency.device import AnyDevice, Device
+from perfcast.latency.measurement import Measurement, measure
+from perfcast.latency.prediction import predict
+from perfcast.latency.refinement import own_runtime
+from perfcast.measure.runtime import CPU, Runtime
+from perfcast.network.cutting.outline import Outline
+from perfcast.network.cutting.stages import input_shapes
+from perfcast.network.inference import UnshapedError
+from perfcast.network.source import Source
+from perfcast.split.model_chain import KernelTimes
+from perfcast.split.values import Stage
+
+MEASURED = "measured"
+SplitDevice: TypeAlias = DeviceLike | Measurement
+Shapes: TypeAlias = Mapping[str, Sequence[int]]
+
+_STAGE_DURATION_S = 0.5
+
+
+class Timer(Protocol):
+    """One device's knowledge of times."""
+
+    name: str
+    threads: int
+
+    def kernels(self, outline: Outline, shapes: Shapes) -> tuple[KernelTimes, Sequence[str]]:
+        """Return the times of the whole model's kernels, and notices about them."""
+
+    def reprice(self, stage: Stage, model: Source) -> Stage:
+        """Return `stage` with the time of its `model` as it is cut, where that needs no run."""
+
+    def runtime(self) -> Runtime | None:
+        """Return the settings with which this machine is that device, if it is."""
+
+
+class _Predicted:
+    def __init__(self, device: AnyDevice) -> None:
+        self._device, self.name = device, device.name
+        self.threads = device.manifest.runtime.threads if isinstance(device, Device) else 1
+
+    def kernels(self, outline: Outline, shapes: Shapes) -> tuple[KernelTimes, Sequence[str]]:
+        found = predict(outline.source, self._device, shapes=shapes)
+        # Its advice to refine is for `predict`.
+        notices = [
+            f"{self.name}: {n.partition('; --refine')[0].rstrip('.')}."
+            for n in found.notices
+            if n not in outline.graph.notices
+        ]
+        return KernelTimes(
+            [(k.layers, k.time_s) for k in found.kernels], found.overhead_s, "predicted"
+        ), notices
+
+    def reprice(self, stage: Stage, model: Source) -> Stage:
+        try:
+            found = predict(model, self._device, shapes=input_shapes(model))
+        except UnshapedError:  # a loop whose trips follow from sizes that an earlier stage computes
+            return stage
+        return structs.replace(stage, time_s=found.time_s, low_s=found.low_s, high_s=found.high_s)
+
+    def runtime(self) -> Runtime | None:
+        try:
+            return own_runtime(self._device) if isinstance(self._device, Device) else None
+        except InputError:
+            return None
+
+
+class _Measured:
+    """A measurement of the whole model: one that was saved, or else one that is made here."""
+
+    def __init__(self, name: str, saved: Measurement | None) -> None:
+        self.name, self._saved = name, saved
+        self.threads = saved.runtime.threads if saved else 1
+
+    def kernels(self, outline: Outline, shapes: Shapes) -> tuple[KernelTimes, Sequence[str]]:
+        found = self._saved or measure(outline.source, shapes=shapes)
+        parts = {part for layer in outline.layers for part in layer.parts}
+        inputs = {tensor.name: tensor.shape for tensor in outline.graph.inputs}
+        total_s = sum(kernel.time_s for kernel in found.kernels)
+        placed_s = sum(kernel.time_s for kernel in found.kernels if parts.intersection(kernel.layers))
+        sound = 0 < found.time_s < 1e9 and all(0 <= kernel.time_s < 1e9 for kernel in found.kernels)
+        if found.inputs != inputs or not sound or not placed_s > total_s / 2:
+            raise InputError(
+                f"{self.name}: this measurement is not of {outline.source.name} at these sizes, or does not "
+                "name its layers. Make it with `perfcast measure --json` and the same --shape and --dim."
+            )
+        # The profiler slows each kernel, so they are scaled to the time without it.
+        kernels = [(kernel.layers, kernel.time_s * found.time_s / total_s) for kernel in found.kernels]
+        return KernelTimes(kernels, 0.0, "measured"), [
+            f"{self.name}: {doubt}" for doubt in found.samples.doubts()
+        ]
+
+    def reprice(self, stage: Stage, model: Source) -> Stage:
+        return stage
+
+    def runtime(self) -> Runtime | None:
+        return None if self._saved else Runtime.here(CPU, self.threads)
+
+
+def timer_for(device: SplitDevice) -> Timer:
+    """Return the timer of a device, of `measured`, or of what `perfcast measure --json` printed."""
+    if isinstance(device, Measurement):
+        return _Measured(device.machine.processor, device)
+    if device == MEASURED:
+        return _Measured(MEASURED, None)
+    if isinstance(device, str | os.PathLike) and (path := os.fspath(device)).lower().endswith(".json"):
+        return _Measured(path, read_json(path, Measurement, "a measurement"))
+    return _Predicted(load_device(device))
+
+
+def measured_stage(stage: Stage, model: Source, runtime: Runtime) -> Stage:
+    """Return `stage` with the time that `model` takes on this machine."""
+    found = measure(
+        model,
+        shapes=input_shapes(model),
+        threads=runtime.threads,
+        provider=runtime.provider,
+        duration_s=_STAGE_DURATION_S,
+    )
+    return structs.replace(stage, time_s=found.time_s, basis="measured", low_s=None, high_s=None)
