@@ -1,0 +1,1 @@
+"""Accelerators: what they are, the built-in ones, and their YAML."""

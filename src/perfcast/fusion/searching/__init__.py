@@ -1,0 +1,1 @@
+"""Chooses cuts, tiles and overlap modes together."""

@@ -1,0 +1,1 @@
+"""Networks that run over time, one step after another."""

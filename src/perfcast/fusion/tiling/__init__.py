@@ -1,0 +1,1 @@
+"""Stacks of layers run tile by tile: regions, caches, placement and copies."""
