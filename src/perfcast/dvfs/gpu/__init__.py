@@ -1,0 +1,1 @@
+"""Measuring a real GPU through NVML, and putting its clocks back."""

@@ -1,0 +1,170 @@
+"""Changing clocks so that they can always be put back: each change is on disk before it is made."""
+
+import signal
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Literal, get_args
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
+
+from perfcast.core.documents import read_json
+from perfcast.core.errors import InputError
+from perfcast.core.files import make_folder, user_folder, write_atomically
+from perfcast.dvfs.clocks import Clocks
+from perfcast.dvfs.gpu.nvml import Control, Gpu, GpuError, RefusedError, UnsupportedError, open_gpus
+
+
+class _Journal(Struct, frozen=True):
+    controls: tuple[Control, ...]
+    """Those that may have been changed."""
+    application_clocks: Clocks | None
+    """As they were, unless they were the defaults. A lock cannot be read, so it can only be released."""
+    format_version: Literal[1] = 1
+
+
+class ClockReset(Struct, frozen=True):
+    """The GPUs whose clocks were put back."""
+
+    restored: tuple[str, ...]
+    notices: tuple[str, ...]
+
+
+def _folder() -> Path:
+    return user_folder() / "clock-journals"
+
+
+@contextmanager
+def _claimed(gpu: Gpu) -> Iterator[Path]:
+    """Yield the path of the GPU's journal, under a lock that ends with this process however it ends."""
+    try:
+        import fcntl
+    except ImportError:
+        raise GpuError(
+            "Setting clocks works on Linux only. Measure there, or write the runs' CSV by hand."
+        ) from None
+    with (make_folder(_folder()) / f"{gpu.uuid}.lock").open("a") as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise GpuError(
+                f"Another perfcast is measuring GPU {gpu.index}. Wait for it, or stop it."
+            ) from None
+        yield _folder() / f"{gpu.uuid}.json"
+
+
+class ClockSetter:
+    """Sets a GPU's clocks by the newest means that it has."""
+
+    def __init__(self, gpu: Gpu, path: Path, varies_memory: bool) -> None:
+        self._gpu, self._path = gpu, path
+        before = gpu.application_clocks()
+        self.journal = _Journal((), None if before == gpu.default_clocks() else before)
+        self._controls: tuple[Control, ...] = (
+            ("core lock", "memory lock") if varies_memory else ("core lock",)
+        )
+
+    def set(self, clocks: Clocks) -> None:
+        try:
+            for control in self._controls:
+                self._apply(control, clocks)
+        except UnsupportedError as error:
+            if "application clocks" in self._controls:
+                raise GpuError(f"{error} It may still take --clocks at its default memory clock.") from None
+            _restore(self._gpu, self.journal)
+            self.journal, self._controls = replace(self.journal, controls=()), ("application clocks",)
+            self.set(clocks)
+
+    def _apply(self, control: Control, clocks: Clocks) -> None:
+        before = self.journal
+        if control not in before.controls:
+            after = replace(before, controls=(*before.controls, control))
+            write_atomically(self._path, msgspec.json.encode(after), overwrite=True)
+            self.journal = after
+        try:
+            self._gpu.apply(control, clocks)
+        except RefusedError:
+            self.journal = before
+            raise
+
+
+def _restore(gpu: Gpu, journal: _Journal) -> None:
+    """Undo every change, even if undoing one fails."""
+    failures = []
+    for control in journal.controls:
+        try:
+            if control == "application clocks" and journal.application_clocks is not None:
+                gpu.apply(control, journal.application_clocks)
+            else:
+                gpu.release(control)
+        except UnsupportedError:  # then it was never set
+            continue
+        except GpuError as error:
+            failures.append(error)
+    if failures:
+        raise GpuError(f"{failures[0]} The clocks may still be changed: `perfcast dvfs reset` tries again.")
+
+
+@contextmanager
+def _on_stop(handler: Callable[..., None]) -> Iterator[None]:
+    """Give the signals that end a process to `handler`. Those that are ignored, as under nohup, stay so."""
+    with ExitStack() as stack:
+        if threading.current_thread() is threading.main_thread():
+            for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT):
+                if signal.getsignal(number) not in (None, signal.SIG_IGN):
+                    stack.callback(signal.signal, number, signal.signal(number, handler))
+        yield
+
+
+@contextmanager
+def changing_clocks(gpu: Gpu, varies_memory: bool) -> Iterator[ClockSetter]:
+    """Yield a setter. The clocks are restored when the block ends, by an error or a signal too."""
+    stopping = False
+
+    def stop(*_: object) -> None:  # only the first signal acts, so none can break into the restoring
+        nonlocal stopping
+        if not stopping:
+            stopping = True
+            raise KeyboardInterrupt
+
+    with _claimed(gpu) as path, _on_stop(stop):
+        if path.exists():
+            raise GpuError(
+                f"An earlier run left the clocks of GPU {gpu.index} changed. Run `perfcast dvfs reset`."
+            )
+        setter = ClockSetter(gpu, path, varies_memory)
+        try:
+            yield setter
+        finally:
+            stopping = True
+            _restore(gpu, setter.journal)
+            path.unlink(missing_ok=True)
+
+
+def reset() -> ClockReset:
+    """Put back the clocks that a killed `measure` left changed. No other GPU is touched."""
+    journals = {path.stem: path for path in sorted(_folder().glob("*.json"))}
+    if not journals:
+        return ClockReset((), ())
+    restored, notices = [], []
+    with open_gpus() as gpus:
+        for gpu in gpus:
+            if journals.pop(gpu.uuid, None) is not None:
+                with _claimed(gpu) as path:
+                    try:
+                        journal = read_json(path, _Journal, "a clock journal", 10_000)
+                    except InputError:
+                        notices.append(
+                            f"{path} is damaged or from a newer perfcast, so every clock was reset."
+                        )
+                        journal = _Journal(get_args(Control), None)
+                    _restore(gpu, journal)
+                    path.unlink(missing_ok=True)
+                restored.append(f"{gpu.name} ({gpu.uuid})")
+    notices += [
+        f"{path} is of a GPU that is not in this machine. Reset it there." for path in journals.values()
+    ]
+    return ClockReset(tuple(restored), tuple(notices))

@@ -1,0 +1,144 @@
+"""Timing a command while its GPU's power and clocks are sampled."""
+
+import math
+import os
+import re
+import signal
+import subprocess
+import tempfile
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from statistics import fmean, median, median_low
+from typing import IO, Literal
+
+from msgspec import Struct
+
+from perfcast.core.errors import InputError, reason
+from perfcast.dvfs.clocks import Clocks
+from perfcast.dvfs.gpu.nvml import Gpu, GpuError
+
+_SAMPLE_S = 0.02
+_POLL_S = 0.001
+_MOST_WAITED_S = 5.0
+"""How long to go on past the duration, for a slow energy counter to move twice."""
+_OUTPUT_BYTES = 1_000_000
+
+
+class Workload(Struct, frozen=True):
+    command: Sequence[str]
+    duration_s: float
+    time_pattern: re.Pattern[str] | None
+
+
+class Reading(Struct, frozen=True):
+    """`time` is the median over the repeats: seconds, or what the command printed."""
+
+    time: float
+    power_w: float
+    power_method: Literal["energy counter", "power samples"]
+    sampled_power_w: float | None
+    achieved: Clocks | None
+    throttled_by: tuple[str, ...]
+    repeats: int
+
+
+class _Samples:
+    def __init__(self, gpu: Gpu) -> None:
+        self._gpu, self._due_s, self._last_j = gpu, 0.0, gpu.energy_j()
+        self.has_counter = self._last_j is not None
+        self.ticks: list[tuple[float, float]] = []
+        """When the energy counter moved, and to what. It moves about ten times a second."""
+        self.powers_w: list[float] = []
+        self.clocks: list[Clocks] = []
+        self.throttles: set[str] = set()
+
+    def take(self) -> None:
+        if (now_s := time.monotonic()) < self._due_s:
+            return
+        self._due_s = now_s + _SAMPLE_S
+        if (energy_j := self._gpu.energy_j()) is not None and energy_j != self._last_j:
+            self.ticks.append((now_s, energy_j))
+            self._last_j = energy_j
+        if power_w := self._gpu.power_w():
+            self.powers_w.append(power_w)
+        working, throttles = self._gpu.activity()
+        self.throttles |= throttles
+        if working and (clocks := self._gpu.running_clocks()):
+            self.clocks.append(clocks)
+
+
+def read_workload(gpu: Gpu, workload: Workload) -> Reading:
+    """Run the command once to warm up, and then again and again for the duration."""
+    _run(gpu, workload, _Samples(gpu))
+    samples, times, start_s = _Samples(gpu), list[float](), time.monotonic()
+
+    def wanted_s() -> float:
+        return workload.duration_s + _MOST_WAITED_S * (samples.has_counter and len(samples.ticks) < 2)
+
+    while not times or time.monotonic() - start_s < wanted_s():
+        times.append(_run(gpu, workload, samples))
+    sampled_w = fmean(samples.powers_w) if samples.powers_w else None
+    counted_w = None
+    if len(samples.ticks) > 1 and samples.ticks[-1][1] > samples.ticks[0][1]:
+        (first_s, first_j), (last_s, last_j) = samples.ticks[0], samples.ticks[-1]
+        counted_w = (last_j - first_j) / (last_s - first_s)
+    if (power_w := counted_w or sampled_w) is None:
+        raise GpuError(f"The {gpu.name} reports neither energy nor power, so it cannot be measured.")
+    return Reading(
+        median(times),
+        power_w,
+        "energy counter" if counted_w else "power samples",
+        sampled_w,
+        median_low(samples.clocks) if samples.clocks else None,
+        tuple(sorted(samples.throttles)),
+        len(times),
+    )
+
+
+def _run(gpu: Gpu, workload: Workload, samples: _Samples) -> float:
+    name = workload.command[0]
+    with tempfile.TemporaryFile() as output:
+        start_s = time.monotonic()
+        try:
+            process = subprocess.Popen(
+                workload.command,
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                env=os.environ | {"CUDA_VISIBLE_DEVICES": gpu.uuid},
+                start_new_session=True,
+            )
+        except OSError as error:
+            raise InputError(f"{name}: cannot run it: {reason(error)}. Check the command after --.") from None
+        try:
+            samples.take()
+            while process.poll() is None:
+                samples.take()
+                time.sleep(_POLL_S)
+        finally:
+            if process.poll() is None:  # with whatever it started, which would go on using the GPU
+                with suppress(ProcessLookupError):
+                    os.killpg(process.pid, signal.SIGKILL)
+                process.wait()
+        time_s, printed = time.monotonic() - start_s, _tail(output)
+    if process.returncode:
+        last = "".join(printed.strip().splitlines()[-1:])[:200]
+        raise InputError(
+            f"{name} failed with exit code {process.returncode} ({last or 'no output'}). Correct it."
+        )
+    return time_s if workload.time_pattern is None else _printed_time(name, workload.time_pattern, printed)
+
+
+def _tail(output: IO[bytes]) -> str:
+    output.seek(max(output.seek(0, os.SEEK_END) - _OUTPUT_BYTES, 0))
+    return output.read().decode(errors="replace")
+
+
+def _printed_time(name: str, pattern: re.Pattern[str], printed: str) -> float:
+    with suppress(ValueError, IndexError):
+        if 0 < (value := float(pattern.findall(printed)[-1])) < math.inf:
+            return value
+    raise InputError(
+        f"{name} printed no time above zero that matches {pattern.pattern!r}. Correct --time-pattern."
+    )

@@ -1,0 +1,154 @@
+"""The one file that knows NVML."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any, Literal, TypeAlias
+
+from perfcast.core.errors import PerfcastError
+from perfcast.core.extras import import_extra
+from perfcast.dvfs.clocks import Clocks
+
+Control: TypeAlias = Literal["core lock", "memory lock", "application clocks"]
+
+_CORE, _MEMORY = 0, 2
+_NO_PERMISSION = 4
+_UNSUPPORTED = (3, 13, 26)  # by this GPU, by this driver, or no longer
+_FAULTS = {
+    2: "the driver refused the value. Choose clocks that `nvidia-smi -q -d SUPPORTED_CLOCKS` lists",
+    4: "permission is missing. Run it as root; a container also needs the SYS_ADMIN capability",
+    6: "there is no such GPU. `nvidia-smi -L` lists them",
+    9: "the NVIDIA driver is not loaded. Install or load it, and check with `nvidia-smi`",
+    12: "the NVIDIA driver's library (libnvidia-ml) is missing. Install the driver, on a machine with a GPU",
+    15: "the GPU has fallen off the bus. Reboot, which also clears its clock settings",
+    18: "the driver and its library differ in version. Reboot to finish the driver's update",
+}
+_IDLE = 0x1
+_THROTTLES = {0x4: "power cap", 0x8: "hardware slowdown", 0x60: "heat", 0x80: "power brake"}
+
+
+class GpuError(PerfcastError):
+    """The GPU, its driver or a permission is missing, or the GPU did not do as asked."""
+
+
+class RefusedError(GpuError):
+    """The driver refused a call, so the call changed nothing."""
+
+
+class UnsupportedError(RefusedError):
+    """This GPU or driver lacks the call."""
+
+
+def _call(library: Any, doing: str, function: str, *arguments: Any) -> Any:
+    if not hasattr(library, function):
+        raise UnsupportedError(f"Cannot {doing}: nvidia-ml-py lacks {function}. Upgrade it.")
+    try:
+        return getattr(library, function)(*arguments)
+    except library.NVMLError as error:
+        if error.value in _UNSUPPORTED:
+            raise UnsupportedError(f"Cannot {doing}: this GPU or its driver does not support it.") from None
+        fault = _FAULTS.get(error.value, f"NVML gave error {error.value}. Check the GPU with `nvidia-smi`")
+        raise (RefusedError if error.value in (2, _NO_PERMISSION) else GpuError)(
+            f"Cannot {doing}: {fault}."
+        ) from None
+
+
+class Gpu:
+    """One GPU. A reading that it does not support is None."""
+
+    def __init__(self, library: Any, index: int) -> None:
+        self._library, self.index = library, index
+        self._handle = _call(library, f"open GPU {index}", "nvmlDeviceGetHandleByIndex", index)
+        self.name: str = self._ask(f"name GPU {index}", "GetName")
+        self.uuid: str = self._ask(f"name GPU {index}", "GetUUID")
+
+    def _ask(self, doing: str, function: str, *arguments: Any) -> Any:
+        return _call(self._library, doing, f"nvmlDevice{function}", self._handle, *arguments)
+
+    def _maybe(self, doing: str, function: str, *arguments: Any) -> Any:
+        try:
+            return self._ask(doing, function, *arguments)
+        except UnsupportedError:
+            return None
+
+    def _pair(self, doing: str, function: str) -> Clocks | None:
+        mem_mhz, core_mhz = (self._maybe(doing, function, kind) for kind in (_MEMORY, _CORE))
+        return Clocks(mem_mhz, core_mhz) if mem_mhz and core_mhz else None
+
+    def supported_clocks(self) -> tuple[Clocks, ...]:
+        doing = f"list the clocks of the {self.name}"
+        memory = self._ask(doing, "GetSupportedMemoryClocks")
+        pairs = {
+            Clocks(mem, core)
+            for mem in memory
+            for core in self._ask(doing, "GetSupportedGraphicsClocks", mem)
+        }
+        if not pairs:
+            raise UnsupportedError(f"Cannot {doing}: its driver lists none.")
+        return tuple(sorted(pairs))
+
+    def default_clocks(self) -> Clocks | None:
+        return self._pair("read the default clocks", "GetDefaultApplicationsClock")
+
+    def application_clocks(self) -> Clocks | None:
+        return self._pair("read the application clocks", "GetApplicationsClock")
+
+    def running_clocks(self) -> Clocks | None:
+        return self._pair("read the clocks back", "GetClockInfo")
+
+    def compute_processes(self) -> list[int]:
+        found = self._maybe("see who uses the GPU", "GetComputeRunningProcesses")
+        return [process.pid for process in found or ()]
+
+    def energy_j(self) -> float | None:
+        millijoules = self._maybe("read the energy counter", "GetTotalEnergyConsumption")
+        return None if millijoules is None else float(millijoules / 1e3)
+
+    def power_w(self) -> float | None:
+        milliwatts = self._maybe("read the power", "GetPowerUsage")
+        return None if milliwatts is None else float(milliwatts / 1e3)
+
+    def activity(self) -> tuple[bool, set[str]]:
+        """Return whether the GPU may be working, and what holds its clocks down."""
+        reasons = self._maybe("read the throttling", "GetCurrentClocksEventReasons")
+        if reasons is None:  # its name before driver 535
+            reasons = self._maybe("read the throttling", "GetCurrentClocksThrottleReasons") or 0
+        return not reasons & _IDLE, {name for bits, name in _THROTTLES.items() if reasons & bits}
+
+    def apply(self, control: Control, clocks: Clocks) -> None:
+        function, *values = {
+            "core lock": ("SetGpuLockedClocks", clocks.core_mhz, clocks.core_mhz),
+            "memory lock": ("SetMemoryLockedClocks", clocks.mem_mhz, clocks.mem_mhz),
+            "application clocks": ("SetApplicationsClocks", clocks.mem_mhz, clocks.core_mhz),
+        }[control]
+        self._ask(f"set the clocks of the {self.name} to {clocks}", str(function), *values)
+
+    def release(self, control: Control) -> None:
+        function = {
+            "core lock": "ResetGpuLockedClocks",
+            "memory lock": "ResetMemoryLockedClocks",
+            "application clocks": "ResetApplicationsClocks",
+        }[control]
+        self._ask(f"restore the clocks of the {self.name}", function)
+
+
+@contextmanager
+def open_gpus() -> Iterator[list[Gpu]]:
+    """Yield this machine's GPUs, of which there is at least one."""
+    library = import_extra("pynvml", "gpu", "Measuring a GPU")
+    _call(library, "reach a GPU", "nvmlInit")
+    try:
+        gpus = []
+        for index in range(count := _call(library, "count the GPUs", "nvmlDeviceGetCount")):
+            with suppress(RefusedError):  # a scheduler has given it to someone else
+                gpus.append(Gpu(library, index))
+        if not gpus:
+            fault = (
+                "permission to open any GPU is missing"
+                if count
+                else "the driver is loaded, but there is no GPU"
+            )
+            raise GpuError(f"Cannot reach a GPU: {fault}. Check with `nvidia-smi -L`.")
+        yield gpus
+    finally:
+        with suppress(library.NVMLError):
+            library.nvmlShutdown()

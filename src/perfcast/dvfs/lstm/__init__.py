@@ -1,0 +1,1 @@
+"""gpuPTXModel's network: an LSTM over instruction codes, and a head for each ratio."""

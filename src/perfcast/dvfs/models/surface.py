@@ -1,0 +1,58 @@
+"""An estimate at every clock pair. Everything here is the logarithm of a ratio to the default clocks."""
+
+from collections.abc import Sequence
+from typing import Literal, TypeAlias
+
+import numpy as np
+from msgspec import Struct
+
+from perfcast.learn.linear import Floats
+
+Method: TypeAlias = Literal["probe", "physical", "counters", "ptx", "lstm", "average"]
+
+LEVEL = 0.9
+TAILS = ((1 - LEVEL) / 2, (1 + LEVEL) / 2)
+TIME, POWER, ENERGY = range(3)
+_WIDEST = 12.0
+
+
+class Surface(Struct, frozen=True):
+    """Rows of time, power and energy, with a column for each clock pair."""
+
+    method: Method
+    centre: Floats
+    low: Floats
+    high: Floats
+    is_unusual: bool = False
+    """Whether the evidence lies further from the training programs than those do from each other."""
+    likely_high: Floats | None = None
+    """A nearer bound than `high`, to judge a gain against. Without it, `high` stands in."""
+
+    def pinned(self, columns: Sequence[int], measured: Floats) -> "Surface":
+        """Return this surface with the measured time and power in `columns`, inside its own intervals."""
+        centre = with_energy(np.clip(self.centre[:ENERGY], -_WIDEST, _WIDEST))
+        low = np.minimum(np.maximum(self.low, -2 * _WIDEST), centre)
+        high = np.maximum(np.minimum(self.high, 2 * _WIDEST), centre)
+        likely_high = high if self.likely_high is None else np.clip(self.likely_high, centre, high)
+        for rows in (centre, low, high, likely_high):
+            rows[:, list(columns)] = with_energy(measured)
+        return Surface(self.method, centre, low, high, self.is_unusual, likely_high)
+
+
+def with_energy(ratios: Floats) -> Floats:
+    """Return rows of time and power, and under them their sum: energy is time times power."""
+    return np.concatenate([ratios, ratios.sum(axis=-2, keepdims=True)], axis=-2)
+
+
+def percent_errors(differences: Floats) -> Floats:
+    """Return the mean |predicted / measured - 1| over the clocks, for time, power and energy."""
+    errors: Floats = 100 * np.abs(np.expm1(np.clip(with_energy(differences), -50, 50))).mean(axis=-1)
+    return errors
+
+
+def weighted_quantile(values: Floats, weights: Floats, share: float) -> Floats:
+    """Return, along the first axis, the least value that `share` of the weight does not exceed."""
+    order = np.argsort(values, axis=0, kind="stable")
+    reached = np.cumsum(weights[order], axis=0) >= share * weights.sum() * (1 - 1e-9)
+    ordered = np.take_along_axis(values, order, 0)
+    return np.asarray(np.take_along_axis(ordered, reached.argmax(axis=0)[None], 0)[0])

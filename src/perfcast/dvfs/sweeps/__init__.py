@@ -1,0 +1,1 @@
+"""Programs measured at several clocks, from each format that people keep them in."""
