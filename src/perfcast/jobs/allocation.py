@@ -1,0 +1,32 @@
+"""How much of the machine a job held."""
+
+from perfcast.jobs.job import GPU_PERCENT, Recording
+from perfcast.jobs.plausibility import mean_of
+
+
+def gpu_count(recording: Recording) -> int:
+    """Return the job's GPUs. A table that has their use and no count is taken to have one a node."""
+    job = recording.job
+    if job.gpus is not None:
+        return job.gpus
+    return 0 if mean_of(recording, GPU_PERCENT) is None else job.nodes
+
+
+def core_share(recording: Recording) -> float | None:
+    """Return the part of each node's cores that was the job's own, or None if that is not known."""
+    job, threads = recording.job, recording.hardware.hardware_threads
+    if not job.shared:
+        return 1.0
+    return min(job.hardware_threads / job.nodes / threads, 1.0) if job.hardware_threads and threads else None
+
+
+def node_hours(recording: Recording) -> float | None:
+    """Return the node-hours held. Of a shared node, the job holds its share of the cores or of the GPUs."""
+    job, gpus = recording.job, recording.hardware.gpus
+    share = max(core_share(recording) or 0.0, min((job.gpus or 0) / job.nodes / gpus, 1.0) if gpus else 0.0)
+    return job.nodes * share * job.duration_s / 3600 if share and job.duration_s is not None else None
+
+
+def gpu_hours(recording: Recording) -> float:
+    """Return the GPU-hours held."""
+    return gpu_count(recording) * (recording.job.duration_s or 0.0) / 3600

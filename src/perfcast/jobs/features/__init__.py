@@ -1,0 +1,1 @@
+"""The roofline features of each job and node."""

@@ -1,0 +1,143 @@
+"""A job, the nodes that it ran on, and what was recorded of it."""
+
+import re
+from collections.abc import Mapping
+from typing import TypeAlias
+
+import numpy as np
+from msgspec import Struct
+from numpy.typing import NDArray
+
+Floats: TypeAlias = NDArray[np.float64]
+Counts: TypeAlias = NDArray[np.intp]
+JobId: TypeAlias = int | str
+
+FLOPS = "flops_any"
+"""GFLOP/s."""
+BANDWIDTH = "mem_bw"
+"""GB/s."""
+MEMORY = "mem_used"
+"""GB."""
+LOAD = "cpu_load"
+"""Runnable threads on the whole node."""
+CPU_PERCENT, CPU_SHARE = "cpu_user", "cpu_used"
+"""The mean use of the job's own hardware threads, out of 100 and out of 1."""
+GPU_PERCENT = "acc_utilization"
+INTENSITY, PERFORMANCE = "arith_intensity", "performance_gflops"
+"""Derived from flops and bandwidth, but a frame may bring its own."""
+PEAK_BANDWIDTH, PEAK_SCALAR, PEAK_SIMD = "memory_bw_gbs", "scalar_peak_gflops", "simd_peak_gflops"
+DURATION = "duration"
+
+UNKNOWN = "Unknown"
+
+
+def job_id(text: object) -> JobId:
+    """Return an id as a number if it is spelt as one, so that every source gives the same id."""
+    match = re.fullmatch(r"(0|[1-9][0-9]{0,17})(?:\.0+)?", spelt := str(text).strip())
+    return int(match[1]) if match else spelt
+
+
+class Identity(Struct, frozen=True):
+    """What tells a job from every other: schedulers reuse ids. `start_time` is in seconds since 1970."""
+
+    cluster: str | None
+    job_id: JobId
+    start_time: int | None
+
+    @property
+    def key(self) -> tuple[str | None, JobId, int | None]:
+        return self.cluster, self.job_id, self.start_time
+
+
+class Hardware(Struct, frozen=True):
+    """One node of a kind. What is not known is None."""
+
+    name: str = ""
+    scalar_gflops: float | None = None
+    simd_gflops: float | None = None
+    bandwidth_gb_per_s: float | None = None
+    cores: int | None = None
+    hardware_threads: int | None = None
+    memory_gb: float | None = None
+    gpus: int | None = None
+
+    @property
+    def peak_gflops(self) -> float | None:
+        return self.simd_gflops or self.scalar_gflops
+
+
+class Job(Identity, frozen=True):
+    """What the scheduler knows. `hardware_threads`, `gpus` and `requested_memory_gb` are of the whole job."""
+
+    user: str | None = None
+    project: str | None = None
+    name: str | None = None
+    state: str | None = None
+    duration_s: float | None = None
+    time_limit_s: float | None = None
+    nodes: int = 1
+    hardware_threads: int | None = None
+    gpus: int | None = None
+    requested_memory_gb: float | None = None
+    shared: bool = False
+    applications: tuple[str, ...] = ()
+    settings: Mapping[str, str] = {}
+    """Whatever else is known, by `column_key`: the partition, or a table's own columns."""
+
+
+class Series(Struct, frozen=True):
+    """One metric: a row for each node, a column for each moment. NaN is missing."""
+
+    values: Floats
+    lengths: Counts
+    """How many samples each row should have. The rest of it is padding."""
+    step_s: float | None = None
+
+    def resampled(self, like: "Series") -> Floats:
+        """Return the values at the moments of `like`: means if its steps are longer, else repeats."""
+        own, width = self.values.shape[1], like.values.shape[1]
+        ratio = like.step_s / self.step_s if like.step_s and self.step_s else 1.0
+        if ratio == 1 and own == width:
+            return self.values
+        edges = np.minimum(np.arange(width + 1) * ratio + 1e-9, own).astype(np.intp)
+        starts, ends = edges[:-1], np.minimum(np.maximum(edges[1:], edges[:-1] + 1), own)
+        if ratio <= 1:
+            padded: Floats = np.pad(self.values, ((0, 0), (0, 1)), constant_values=np.nan)[:, starts]
+            return padded
+        present = np.isfinite(self.values)
+        sums, counts = (
+            np.add.reduceat(np.pad(part, ((0, 0), (0, 1))), edges, axis=1)[:, :-1]
+            for part in (np.where(present, self.values, 0.0), present.astype(np.float64))
+        )
+        return np.where(ends > starts, quotient(sums, counts), np.nan)
+
+
+class Recording(Struct, frozen=True):
+    """A job with its metrics. `averages` and `maxima` are per node, and stand in where there is no series."""
+
+    job: Job
+    hardware: Hardware = Hardware()
+    node_numbers: tuple[int, ...] = ()
+    hosts: tuple[str, ...] = ()
+    series: Mapping[str, Series] = {}
+    averages: Mapping[str, float] = {}
+    maxima: Mapping[str, float] = {}
+    gpu_series: Series | None = None
+    """The use of each GPU, in percent, with a row for each of `gpu_names`."""
+    gpu_names: tuple[str, ...] = ()
+    hardware_doubted: bool = False
+    """The cluster's description does not list these hosts under that kind of node."""
+
+
+def quotient(above: Floats, below: NDArray[np.generic]) -> Floats:
+    """Return `above / below` without a warning: NaN for 0/0, and infinite for the rest over 0."""
+    with np.errstate(all="ignore"):
+        result: Floats = np.divide(above, below)
+    return result
+
+
+def present_mean(values: Floats, axis: int | None = None) -> Floats:
+    """Return the mean of what is not NaN, and NaN where there is nothing."""
+    present = ~np.isnan(values)
+    with np.errstate(all="ignore"):
+        return quotient(np.where(present, values, 0.0).sum(axis), present.sum(axis))

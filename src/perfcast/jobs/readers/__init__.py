@@ -1,0 +1,1 @@
+"""One reader for each foreign format. All of them return `Recording`s."""

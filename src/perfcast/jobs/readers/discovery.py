@@ -1,0 +1,145 @@
+"""Finds the jobs of a source, one at a time, whatever its format."""
+
+import os
+from collections.abc import Collection, Iterator
+from pathlib import Path
+from typing import TypeAlias
+
+from perfcast.core.documents import read_text
+from perfcast.core.errors import InputError, reason
+from perfcast.core.files import StrPath, open_regular
+from perfcast.jobs.readers import cockpit_clusters, frames, sheets
+from perfcast.jobs.readers.cockpit_archive import META, ArchiveFolder
+from perfcast.jobs.readers.cockpit_clusters import Cluster, parse_cluster
+from perfcast.jobs.readers.cockpit_database import database_entries
+from perfcast.jobs.readers.entry import Entry, Loaded, Unreadable
+from perfcast.jobs.readers.frames import FrameFile
+from perfcast.jobs.readers.sqlite import is_sqlite
+from perfcast.jobs.readers.tables import table_entries
+from perfcast.jobs.source import Source
+
+Found: TypeAlias = Iterator[tuple[Entry, float]]
+"""Entries, each with the share of the source that has been passed."""
+
+EXAMPLE = "example:"
+_CLUSTER = "cluster.json"
+_DEEPEST = 12
+_HDF5_MAGIC = b"\x89HDF\r\n\x1a\n"
+
+
+def find_entries(source: Source, ignored: Collection[StrPath] = ()) -> Found:
+    """Yield the jobs of `source` in a fixed order. Files in `ignored` are our own, such as the output."""
+    name = os.fspath(source.path)
+    clusters = () if source.clusters is None else read_clusters(source.clusters)
+    if name.startswith(EXAMPLE) and not Path(name).exists():
+        from perfcast.jobs.example import example_recordings
+
+        recordings = example_recordings(name.removeprefix(EXAMPLE))
+        for done, one in enumerate(recordings, 1):
+            yield Loaded(f"{name}, job {one.job.job_id}", one), done / len(recordings)
+    elif Path(name).is_dir() or Path(name).name in (META, "data.json", "data.json.gz"):
+        if not Path(name).is_dir():
+            open_regular(name).close()
+            name = str(Path(name).parent)
+        own = {str(Path(path).resolve()) for path in (*ignored, source.labels) if path is not None}
+        yield from _Walk(name, clusters, own).entries()
+    elif is_sqlite(name):
+        is_archive = source.clusters is not None and Path(source.clusters).is_dir()
+        yield from database_entries(
+            name, clusters, Path(source.clusters or "").resolve() if is_archive else None
+        )
+    else:
+        with open_regular(name) as file:
+            is_frame = file.read(8) == _HDF5_MAGIC or name.lower().endswith(frames.SUFFIXES)
+        if is_frame:
+            yield FrameFile(name, str(Path(name).absolute())), 1.0
+        elif name.lower().endswith((".db", ".sqlite", ".sqlite3")):
+            raise InputError(f"{name}: it is not an SQLite database, or it is damaged. Copy it again.")
+        else:
+            yield from table_entries(name, clusters)
+
+
+def read_clusters(path: StrPath) -> tuple[Cluster, ...]:
+    """Return the clusters in a file, in an archive, or in a folder of `cluster*.json`."""
+    files = [Path(path)]
+    if Path(path).is_dir():
+        files = sorted({*Path(path).glob("cluster*.json"), *Path(path).glob(f"*/{_CLUSTER}")})
+        if not files:
+            raise InputError(f"{path}: it holds no {_CLUSTER}. Give a ClusterCockpit archive, or that file.")
+    return tuple(parse_cluster(read_text(file, cockpit_clusters.LIMIT_BYTES), str(file)) for file in files)
+
+
+class _Walk:
+    """Tables count only in a folder with nothing else: beside frames, a CSV is labels or results."""
+
+    def __init__(self, name: str, given: tuple[Cluster, ...], ignored: set[str]) -> None:
+        self._name, self._given, self._ignored = name, given, ignored
+        self._tables: list[str] = []
+        self._linked = {str(Path(name).resolve())}
+
+    def entries(self) -> Found:
+        root, found_any = Path(self._name).resolve(), False
+        # One job's folder, or part of an archive, has its cluster.json further up.
+        above = next((up / _CLUSTER for up in root.parents[:3] if (up / _CLUSTER).is_file()), None)
+        for found in self._folder(self._name, str(root), read_clusters(above) if above else (), 0.0, 1.0, 0):
+            found_any = True
+            yield found
+        if not (found_any or self._tables):
+            raise InputError(
+                f"{self._name}: it holds no jobs. Give a folder of HDF5 frames, of CSV or Parquet tables, "
+                "or a ClusterCockpit archive."
+            )
+        for at, table in enumerate(() if found_any else self._tables):
+            try:
+                for entry, share in table_entries(table, self._given):
+                    yield entry, (at + share) / len(self._tables)
+            except InputError as error:
+                yield Unreadable(table, str(error)), (at + 1) / len(self._tables)
+
+    def _folder(
+        self, name: str, path: str, near: tuple[Cluster, ...], start: float, span: float, depth: int
+    ) -> Found:
+        try:
+            with os.scandir(path) as listing:
+                children = {child.name: child for child in listing if not child.name.startswith(".")}
+            if _CLUSTER in children:
+                near = read_clusters(Path(name, _CLUSTER))
+        except OSError as error:
+            yield Unreadable(name, f"{name}: cannot list it: {reason(error)}. Check its permissions."), start
+            return
+        except InputError as error:  # its jobs can still be read, without roofs
+            yield Unreadable(str(Path(name, _CLUSTER)), str(error)), start
+        if children.keys() & {META, "data.json", "data.json.gz"}:
+            yield ArchiveFolder(name, path, self._given + near), start + span
+            return
+        step = span / max(len(children), 1)
+        for at, key in enumerate(sorted(children)):
+            child, shown = children[key], f"{name.rstrip(os.sep)}{os.sep}{key}"
+            if child.path in self._ignored:
+                continue
+            if key.lower().endswith(frames.SUFFIXES) and _is_kind(child, "is_file"):
+                yield FrameFile(shown, child.path), start + (at + 1) * step
+            elif _is_kind(child, "is_dir"):
+                if depth < _DEEPEST and self._is_new(child):
+                    yield from self._folder(shown, child.path, near, start + at * step, step, depth + 1)
+            elif key.lower().endswith(frames.SUFFIXES):
+                yield Unreadable(shown, f"{shown}: it is a broken link, or no file. Remove it."), start
+            elif key.lower().endswith(sheets.SUFFIXES):
+                self._tables.append(shown)
+
+    def _is_new(self, folder: os.DirEntry[str]) -> bool:
+        """Return False for a link that leads back to where the walk has been."""
+        if not folder.is_symlink():
+            return True
+        target = Path(folder.path).resolve()
+        if str(target) in self._linked or Path(folder.path).parent.resolve().is_relative_to(target):
+            return False
+        self._linked.add(str(target))
+        return True
+
+
+def _is_kind(child: os.DirEntry[str], test: str) -> bool:
+    try:
+        return bool(getattr(child, test)())
+    except OSError:  # a loop of links
+        return False

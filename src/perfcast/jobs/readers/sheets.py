@@ -1,0 +1,151 @@
+"""A CSV or Parquet file as columns, under the names that we know them by."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Protocol
+
+import numpy as np
+
+from perfcast.core.errors import InputError
+from perfcast.core.extras import import_extra
+from perfcast.core.files import StrPath, open_regular
+from perfcast.core.numerals import parse_number
+from perfcast.core.table import Table, read_table
+from perfcast.jobs.job import Floats
+from perfcast.jobs.readers.columns import our_names
+from perfcast.jobs.source import epoch_s
+
+SUFFIXES = (".csv", ".csv.gz", ".tsv", ".tsv.gz", ".parquet", ".pq")
+MOST_PARQUET_VALUES = 100_000_000
+_CELLS_SAMPLED = 200
+
+
+class Sheet(Protocol):
+    """Columns of equal length."""
+
+    names: dict[str, str]
+    """The file's own heading of each column."""
+
+    def __len__(self) -> int: ...
+
+    def where(self, row: int) -> str:
+        """Return the file and the place of `row`."""
+
+    def text(self, name: str) -> Sequence[str]:
+        """Return a column as text, empty where a cell is."""
+
+    def numbers(self, name: str) -> Floats | None:
+        """Return a column as numbers, or None if it is one of text."""
+
+
+class _Delimited:
+    def __init__(self, table: Table) -> None:
+        self._table, self.names = table, our_names(table.columns)
+
+    def __len__(self) -> int:
+        return len(self._table)
+
+    def where(self, row: int) -> str:
+        return self._table.where(row)
+
+    def text(self, name: str) -> Sequence[str]:
+        return self._table.text(self.names[name])
+
+    def numbers(self, name: str) -> Floats | None:
+        cells = self.text(name)
+        sample = [cell for cell in cells[:: len(cells) // _CELLS_SAMPLED + 1] if cell]
+        words = [cell for cell in sample if parse_number(cell, ".") is parse_number(cell, ",") is None]
+        # One stray word in a column of numbers is a fault to report, not a reason to ignore the column.
+        if 2 * sum("inf" not in cell.lower() for cell in words) > len(sample):
+            return None
+        return self._table.numbers(self.names[name], infinite=True)
+
+
+class _Parquet:
+    def __init__(self, path: StrPath) -> None:
+        self._arrow = import_extra("pyarrow", "tables", f"{path}: reading Parquet")
+        self._path = path
+        try:
+            file = import_extra("pyarrow.parquet", "tables", "Parquet").ParquetFile(path)
+            if file.metadata.num_rows * file.metadata.num_columns > MOST_PARQUET_VALUES:
+                raise InputError(
+                    f"{path}: it holds more than the limit of {MOST_PARQUET_VALUES:,} values. "
+                    "Split it into a folder of files, with each job in one."
+                )
+            self._table = file.read(use_threads=False)
+        except (self._arrow.ArrowException, OSError, ValueError) as error:
+            raise InputError(f"{path}: it is damaged or cut short ({error}). Copy it again.") from None
+        fields = [field for field in self._table.schema if not self._arrow.types.is_nested(field.type)]
+        if len({field.name for field in fields}) < len(fields):
+            raise InputError(f"{path}: two of its columns have the same name. Rename one.")
+        self.names = our_names(field.name for field in fields if not field.name.startswith("__index_level"))
+
+    def __len__(self) -> int:
+        return int(self._table.num_rows)
+
+    def where(self, row: int) -> str:
+        return f"{self._path}, row {row + 1}"
+
+    def text(self, name: str) -> Sequence[str]:
+        column = self._table[self.names[name]]
+        try:
+            coded = column.cast(self._arrow.string()).fill_null("").combine_chunks().dictionary_encode()
+            words = [word.strip() for word in coded.dictionary.to_pylist()]
+        except (self._arrow.ArrowException, ValueError):
+            raise InputError(f"{self._path}: column {name!r} is not text or numbers. Drop it.") from None
+        return [words[at] for at in coded.indices.to_numpy().tolist()]
+
+    def numbers(self, name: str) -> Floats | None:
+        column, types = self._table[self.names[name]], self._arrow.types
+        if types.is_timestamp(column.type) or types.is_duration(column.type):
+            ticks: Floats = column.cast("int64").cast("float64", safe=False).to_numpy()
+            return ticks / {"s": 1.0, "ms": 1e3, "us": 1e6, "ns": 1e9}[column.type.unit]
+        if not any(test(column.type) for test in (types.is_integer, types.is_floating, types.is_decimal)):
+            return None
+        return np.asarray(column.cast("float64", safe=False).to_numpy(), np.float64)
+
+
+def read_sheet(path: StrPath) -> Sheet:
+    """Return the table in `path`."""
+    with open_regular(path) as file:
+        is_parquet = file.read(4) == b"PAR1" or Path(path).suffix.lower() in (".parquet", ".pq")
+    sheet: Sheet = _Parquet(path) if is_parquet else _Delimited(read_table(path))
+    if not len(sheet):
+        raise InputError(f"{path}: it has no rows under its header. Export it again.")
+    return sheet
+
+
+def headings(sheet: Sheet) -> str:
+    """Return the first of the file's headings, for a message."""
+    return ", ".join(repr(name[:40]) for name in [*sheet.names.values()][:20])
+
+
+def _looks_like_days(moments: Floats, name: str) -> bool:
+    """Days since 1900, in this century. Seconds of that size with fractions would span more than 60."""
+    in_range = moments.min() > 36_525 and moments.max() < 73_051
+    return bool(
+        in_range
+        and (name == "start_time" or (name == "time" and (moments % 1).any() and np.ptp(moments) < 60))
+    )
+
+
+def moments_s(sheet: Sheet, name: str) -> Floats:
+    """Return a column of seconds or of ISO dates, as seconds. Size tells epochs in ms, us or ns."""
+    if (numbers := sheet.numbers(name)) is not None:
+        known = numbers[np.isfinite(numbers)]
+        if len(known) and _looks_like_days(known, name):
+            raise InputError(
+                f"{sheet.where(0)}: column {name!r} seems to hold a spreadsheet's day numbers. "
+                "Format it like 2024-03-31 08:00:00, and save it again."
+            )
+        size = np.abs(known).max(initial=0.0)
+        return numbers / next((unit for unit in (1e9, 1e6, 1e3) if size > 1e8 * unit), 1.0)
+    cells = sheet.text(name)
+    parsed: dict[str, Any] = {cell: epoch_s(cell) if cell else np.nan for cell in set(cells)}
+    for row, cell in enumerate(cells):
+        if parsed[cell] is None:
+            raise InputError(
+                f"{sheet.where(row)}: {cell[:40]!r} in column {name!r} is not a time. "
+                "Write seconds, or a date like 2024-03-31 08:00:00."
+            )
+    return np.array([parsed[cell] for cell in cells], np.float64)

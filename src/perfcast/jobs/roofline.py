@@ -1,0 +1,141 @@
+"""Where jobs sit under the roofs of their nodes."""
+
+import math
+from functools import partial
+
+import numpy as np
+from msgspec import Struct, structs
+
+from perfcast.core.batch import Failure
+from perfcast.core.errors import InputError
+from perfcast.core.files import StrPath
+from perfcast.core.table_writer import write_table
+from perfcast.core.values import Bound, Progress
+from perfcast.jobs.allocation import core_share, gpu_count, node_hours
+from perfcast.jobs.job import BANDWIDTH, FLOPS, LOAD, Hardware, Identity, Recording, present_mean
+from perfcast.jobs.plausibility import mean_of, plausible
+from perfcast.jobs.scan import Scan, pool_of
+from perfcast.jobs.source import Source
+from perfcast.jobs.timelines import Leaders, Timeline
+
+
+class Placement(Identity, frozen=True):
+    """One job. Rates are per node. If it could not be placed, `bound` is None and `unplaced` says why."""
+
+    user: str | None
+    hardware: str
+    nodes: int
+    gpus: int
+    shared: bool
+    """On a shared node the flop roof is the job's own share, and the bandwidth includes its neighbours'."""
+    node_hours: float | None
+    gflops: float | None
+    bandwidth_gb_per_s: float | None
+    flops_per_byte: float | None = None
+    attainable_gflops: float | None = None
+    attained_share: float | None = None
+    bound: Bound | None = None
+    imbalance: float | None = None
+    """1 - mean / highest of the nodes' rates: the share of their time spent waiting for the busiest."""
+    unplaced: str | None = None
+    bad_data: str | None = None
+
+
+class Rooflines(Struct, frozen=True):
+    """The jobs of a source, the largest first, and the kinds of node that they ran on."""
+
+    source: str
+    hardware: tuple[Hardware, ...]
+    jobs: tuple[Placement, ...]
+    timelines: tuple[Timeline, ...]
+    failures: tuple[Failure, ...]
+
+    def save(self, path: StrPath, *, overwrite: bool = False) -> None:
+        """Write a CSV with a row for each job."""
+        write_table(path, Placement.__struct_fields__, map(structs.astuple, self.jobs), overwrite=overwrite)
+
+
+def rooflines(
+    source: Source | StrPath,
+    *,
+    peak_gflops: float | None = None,
+    peak_gb_per_s: float | None = None,
+    workers: int | None = None,
+    scheduler: str | None = None,
+    strict: bool = False,
+    progress: Progress | None = None,
+) -> Rooflines:
+    """Return where each job sits under its roofs. The peaks, of one node, take the place of the source's."""
+    for peak in (peak_gflops, peak_gb_per_s):
+        if peak is not None and not 1e-9 < peak < 1e15:
+            raise InputError(f"{peak} cannot be a roof. Give one node's peak, in GFLOP/s or GB/s.")
+    scan: Scan[tuple[Placement, Hardware]] = Scan(source, pool_of(workers, scheduler), strict, progress)
+    work = partial(_with_roofs, peak_gflops, peak_gb_per_s)
+    jobs, leaders = [], Leaders()
+    kinds: dict[Hardware, None] = {}
+    for entry, _, (placement, hardware) in scan.results(work, (FLOPS, BANDWIDTH, LOAD)):
+        jobs.append(placement)
+        leaders.offer(entry, (placement.node_hours or 0.0) if placement.bound else -1.0)
+        if hardware.peak_gflops and hardware.bandwidth_gb_per_s:
+            kinds[hardware] = None
+    jobs.sort(key=lambda one: -(one.node_hours or 0.0))
+    return Rooflines(str(scan.source), tuple(kinds), tuple(jobs), leaders.timelines(), tuple(scan.failures))
+
+
+def _with_roofs(
+    gflops: float | None, gb_per_s: float | None, recording: Recording
+) -> tuple[Placement, Hardware]:
+    own = recording.hardware
+    hardware = structs.replace(
+        own, simd_gflops=gflops or own.simd_gflops, bandwidth_gb_per_s=gb_per_s or own.bandwidth_gb_per_s
+    )
+    if not hardware.name and hardware.peak_gflops and hardware.bandwidth_gb_per_s:
+        name = f"{hardware.peak_gflops:g} GFLOP/s, {hardware.bandwidth_gb_per_s:g} GB/s"
+        hardware = structs.replace(hardware, name=name)
+    return place(structs.replace(recording, hardware=hardware)), hardware
+
+
+def place(recording: Recording) -> Placement:
+    """Return where a job sits. Its intensity is the ratio of its means, so samples weigh by their work."""
+    checked, faults = plausible(recording)
+    job, hardware = checked.job, checked.hardware
+    flops, bandwidth = mean_of(checked, FLOPS), mean_of(checked, BANDWIDTH)
+    intensity = flops / bandwidth if flops is not None and bandwidth else math.inf
+    found = Placement(
+        *job.key,
+        job.user,
+        hardware.name,
+        job.nodes,
+        gpu_count(checked),
+        job.shared,
+        node_hours(checked),
+        flops,
+        bandwidth,
+        intensity if intensity < math.inf else None,
+        imbalance=_imbalance(checked, FLOPS if flops else BANDWIDTH),
+        bad_data="; ".join(fault.evidence for fault in faults) or None,
+    )
+    if flops is None or bandwidth is None:
+        return structs.replace(
+            found, unplaced="impossible readings" if faults else "no flops or no bandwidth"
+        )
+    if not (hardware.peak_gflops and hardware.bandwidth_gb_per_s):
+        return structs.replace(found, unplaced="roofs not known")
+    if not (flops and found.flops_per_byte):
+        return structs.replace(found, unplaced="zero flops or bandwidth")
+    peak = hardware.peak_gflops * (core_share(checked) or 1.0)
+    attainable = min(peak, intensity * hardware.bandwidth_gb_per_s)
+    return structs.replace(
+        found,
+        attainable_gflops=attainable,
+        attained_share=max(flops / peak, bandwidth / hardware.bandwidth_gb_per_s),
+        bound="memory" if attainable < peak else "compute",
+    )
+
+
+def _imbalance(recording: Recording, metric: str) -> float | None:
+    if metric not in recording.series:
+        return None
+    means = present_mean(recording.series[metric].values, 1)
+    means = means[~np.isnan(means)]
+    return max(float(1 - means.mean() / means.max()), 0.0) if len(means) > 1 and means.max() > 0 else None

@@ -1,0 +1,99 @@
+"""Where jobs are read from, and which of them."""
+
+import os
+import re
+from collections.abc import Sequence
+from datetime import UTC, date, datetime, timedelta
+from typing import TypeAlias
+
+from msgspec import Struct
+
+from perfcast.core.errors import InputError
+from perfcast.core.files import StrPath
+from perfcast.jobs.job import Job, JobId, job_id
+
+Moment: TypeAlias = str | int | date
+
+_DAY = re.compile(r"\d{4}-\d\d-\d\d")
+
+
+class Source(Struct, frozen=True):
+    """Jobs in a folder, a database or a table, or in `example:cluster` or `example:today`.
+
+    `clusters` is an archive or a cluster.json that describes the nodes. `labels` is a database or table that
+    names applications. The rest are filters; `since` and `until` bound the start, and a day counts whole.
+    """
+
+    path: StrPath
+    clusters: StrPath | None = None
+    labels: StrPath | None = None
+    cluster: str | Sequence[str] = ()
+    user: str | Sequence[str] = ()
+    job: JobId | Sequence[JobId] = ()
+    since: Moment | None = None
+    until: Moment | None = None
+
+    def __str__(self) -> str:
+        return os.fspath(self.path)
+
+
+def as_source(source: Source | StrPath) -> Source:
+    """Return `source`, which may be a bare path."""
+    return source if isinstance(source, Source) else Source(source)
+
+
+def epoch_s(text: str) -> float | None:
+    """Return the seconds since 1970 of an ISO date or time, which is in UTC unless it names a zone."""
+    try:
+        moment = datetime.fromisoformat(text.strip().replace("/", "-"))
+        return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+    except (ValueError, OverflowError):
+        return None
+
+
+def _bound_s(moment: Moment | None, *, last: bool) -> float | None:
+    if moment is None:
+        return None
+    text = str(moment).strip()
+    found = float(text) if re.fullmatch(r"[0-9]{9,11}", text) or isinstance(moment, int) else epoch_s(text)
+    if found is None:
+        raise InputError(f"{text!r} is not a date. Write it like 2024-03-31 or 2024-03-31T08:00 (UTC).")
+    whole_day = last and (_DAY.fullmatch(text) or re.fullmatch(r"[0-9]{8}", text))
+    return found + timedelta(days=1).total_seconds() - 1 if whole_day else found
+
+
+class Selection(Struct, frozen=True):
+    """The filters of a source. A job that lacks what a filter asks about is left out."""
+
+    clusters: tuple[str, ...] = ()
+    users: tuple[str, ...] = ()
+    job_ids: tuple[JobId, ...] = ()
+    since_s: float | None = None
+    until_s: float | None = None
+
+    @classmethod
+    def of(cls, source: Source) -> "Selection":
+        def listed(given: JobId | Sequence[JobId]) -> Sequence[JobId]:
+            return [given] if isinstance(given, str | int) else given
+
+        since_s, until_s = _bound_s(source.since, last=False), _bound_s(source.until, last=True)
+        if since_s is not None and until_s is not None and since_s > until_s:
+            raise InputError(f"{source.since} is after {source.until}. Swap --since and --until.")
+        return cls(
+            tuple(str(name).casefold() for name in listed(source.cluster)),
+            tuple(map(str, listed(source.user))),
+            tuple(map(job_id, listed(source.job))),
+            since_s,
+            until_s,
+        )
+
+    def takes(self, job: Job) -> bool:
+        """Return whether `job` passes every filter."""
+        start = job.start_time
+        return (
+            (not self.clusters or (job.cluster or "").casefold() in self.clusters)
+            and (not self.users or job.user in self.users)
+            and (not self.job_ids or job.job_id in self.job_ids)
+            and (self.since_s is None or (start is not None and start >= self.since_s))
+            and (self.until_s is None or (start is not None and start <= self.until_s))
+        )

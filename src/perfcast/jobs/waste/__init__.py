@@ -1,0 +1,1 @@
+"""Who holds nodes and GPUs without using them."""

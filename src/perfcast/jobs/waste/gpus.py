@@ -1,0 +1,69 @@
+"""A job with GPUs is judged by them alone: its cores are there to feed them."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from perfcast.core.units import plural
+from perfcast.jobs.job import GPU_PERCENT, Recording, present_mean
+from perfcast.jobs.plausibility import figure, mean_of
+from perfcast.jobs.waste import rhythm
+from perfcast.jobs.waste.findings import Finding, data_fault, some_of, span
+from perfcast.jobs.waste.rhythm import Hours
+from perfcast.jobs.waste.thresholds import Thresholds
+
+
+def gpu_findings(recording: Recording, count: int, hours: Hours, limits: Thresholds) -> Iterator[Finding]:
+    """Yield the idle ones of the job's `count` GPUs, then stalls and imbalance among the rest."""
+    series = recording.gpu_series or recording.series.get(GPU_PERCENT)
+    if series is None:
+        if (mean := mean_of(recording, GPU_PERCENT)) is None:
+            yield data_fault("missing_data", "the use of its GPUs is not known")
+        elif mean < 100 * limits.idle_gpu:
+            yield _all_idle(recording, count, mean, hours)
+        return
+    names = recording.gpu_names or recording.hosts or tuple(f"node {n}" for n in recording.node_numbers)
+    noun, total = ("GPUs", count) if recording.gpu_series else ("nodes", len(names))
+    judged = rhythm.well_covered(series, recording.job.duration_s, limits)
+    # Of more GPUs than the job held, any may be its own: it gets the busiest, and those without readings.
+    judged[np.argsort(np.where(judged, -present_mean(series.values, 1), -np.inf))[total:]] = False
+    if judged.sum() < total:
+        yield data_fault(
+            "missing_data", f"{total - judged.sum()} of {total} {noun} have too few GPU readings"
+        )
+    if not judged.any():
+        return
+    hours.left *= float(judged.sum() / total)
+    values, means = series.values[judged], present_mean(series.values[judged], 1)
+    idle = means < 100 * limits.idle_gpu
+    if idle.all():
+        yield _all_idle(recording, round(count * judged.sum() / total) or 1, float(means.mean()), hours)
+        return
+    if idle.any():
+        listed = some_of([names[row] for row in np.flatnonzero(judged)[idle]])
+        evidence = f"{idle.sum()} of {total} {noun} averaged {figure(means[idle].mean())}% GPU use: {listed}"
+        suggestion = f"Ask for {plural(total - idle.sum(), noun[:-1])}, or start a process on each."
+        left = hours.left * float(1 - idle.mean())
+        yield hours.claim(idle.mean() * (1 - means[idle].mean() / 100), "idle_gpu", evidence, suggestion)
+        hours.left = left
+    stalled = rhythm.stalled_moments({GPU_PERCENT: values[~idle]}, series.step_s, limits)
+    if stalled.any() and series.step_s:
+        yield rhythm.stall(stalled, series.step_s, ["GPU use"], hours, limits)
+    yield from rhythm.imbalance({GPU_PERCENT: values[~idle][:, ~stalled]}, noun, hours, limits)
+
+
+def used_unlisted_gpus(recording: Recording, limits: Thresholds) -> bool:
+    """Return whether a job that lists no GPU kept one of its own nodes' busy."""
+    series = recording.gpu_series or recording.series.get(GPU_PERCENT)
+    means = present_mean(series.values, 1) if series else np.array([recording.averages.get(GPU_PERCENT, 0)])
+    return not recording.job.shared and bool((means > 100 * limits.idle_gpu).any())
+
+
+def _all_idle(recording: Recording, count: int, percent: float, hours: Hours) -> Finding:
+    time = span(recording.job.duration_s or 0.0)
+    evidence = f"{plural(count, 'GPU')} averaged {figure(percent)}% use over {time}"
+    if percent < 1:
+        suggestion = "Check that the program finds its GPUs, or run it on CPU nodes."
+    else:
+        suggestion = "Feed the GPUs faster (larger batches, more loaders), or ask for fewer."
+    return hours.claim(1 - percent / 100, "idle_gpu", evidence, suggestion)
