@@ -1,0 +1,1 @@
+"""Terminal, JSON, HTML and notebook views of results."""

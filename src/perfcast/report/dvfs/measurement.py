@@ -1,0 +1,41 @@
+"""The pages of a measurement and of a reset."""
+
+from perfcast.core.units import plural
+from perfcast.dvfs.gpu.journal import ClockReset
+from perfcast.dvfs.gpu.measurement import ClockMeasurement
+from perfcast.report.page import Listing, Page
+
+
+def measurement_page(result: ClockMeasurement) -> Page:
+    """Return the page of `result`."""
+    rows = [
+        (
+            str(run.clocks),
+            str(run.reading.achieved or "unknown"),
+            f"{run.reading.time:.4g}",
+            f"{run.reading.power_w:.1f} W",
+            str(run.reading.repeats),
+            run.reading.power_method,
+        )
+        for run in result.runs
+    ]
+    return Page(
+        result.benchmark,
+        f"wrote {plural(len(rows), 'run')} to {result.output}, and restored the clocks",
+        [
+            ("GPU", f"{result.gpu}, default {result.default} MHz"),
+            ("Next", f"perfcast dvfs predict --runs {result.output}"),
+        ],
+        [Listing("Runs", (">Mem/core", ">Ran at", ">Time", ">Power", ">Repeats", "Power from"), rows)],
+        notices=result.notices,
+    )
+
+
+def reset_page(result: ClockReset) -> Page:
+    """Return the page of `result`."""
+    done = (
+        f"restored on {', '.join(result.restored)}"
+        if result.restored
+        else "none were left changed by this user here"
+    )
+    return Page("Clocks", done, notices=result.notices)

@@ -1,0 +1,116 @@
+"""The pages of a trained model and of an evaluation."""
+
+from collections.abc import Sequence
+
+from perfcast.core.units import plural
+from perfcast.dvfs.clocks import describe_grid
+from perfcast.dvfs.evaluation import ClockEvaluation
+from perfcast.dvfs.models.model import Manifest, Score
+from perfcast.report.page import Figure, Listing, Page, Rows, bar_figure
+
+_HEADINGS = ("From", ">Time error", ">Power", ">Energy", ">In interval", ">Regret", ">Worst", ">Saving")
+_TERMS = ("Regret", "energy at the advised clocks over the least possible; saving is against the default")
+
+
+def _errors(score: Score) -> dict[str, float]:
+    return {
+        "time": score.time_error_percent,
+        "power": score.power_error_percent,
+        "energy": score.energy_error_percent,
+    }
+
+
+def _listing(scores: Sequence[Score]) -> Listing:
+    rows = [
+        (
+            score.evidence,
+            *(f"{error:.1f}%" for error in _errors(score).values()),
+            f"{sum(score.coverage_percent) / 3:.0f}%",
+            *(
+                f"{value:.1f}%"
+                for value in (score.mean_regret_percent, score.worst_regret_percent, score.saving_percent)
+            ),
+        )
+        for score in scores
+    ]
+    return Listing("Scores", _HEADINGS, rows)
+
+
+def _figure(scores: Sequence[Score]) -> Figure:
+    def rows() -> Rows:
+        return [
+            {"evidence": score.evidence, "quantity": name, "error": error}
+            for score in scores
+            for name, error in _errors(score).items()
+        ]
+
+    return bar_figure(
+        "Mean error",
+        "Over every clock pair of programs that the model has not seen.",
+        rows(),
+        "evidence",
+        "error",
+        "mean error, %",
+        series="quantity",
+        order=("time", "power", "energy"),
+        side_by_side=True,
+    )
+
+
+def model_page(model: Manifest) -> Page:
+    """Return the page of a model."""
+    plans = [", ".join(map(str, (model.default, *probes))) for probes in model.probes]
+    facts = [
+        ("Clocks", f"{len(model.grid)} pairs: {describe_grid(model.grid)}"),
+        *([("Counters", ", ".join(model.counters))] if model.counters else []),
+        ("Scored on", model.scored_on if model.scores else "nothing: there are too few programs"),
+        _TERMS,
+        *([("Credit", model.credit)] if model.credit else []),
+        *zip(
+            ("Two runs", "Three runs"),
+            (f"measure at {plan} MHz (memory/core)" for plan in plans),
+            strict=False,
+        ),
+    ]
+    headline = f"{model.kind} model, trained on {plural(len(model.programs), 'program')}"
+    return Page(
+        model.gpu or "Unnamed GPU",
+        headline,
+        facts,
+        [_listing(model.scores)],
+        [_figure(model.scores)],
+        model.notices,
+    )
+
+
+def evaluation_page(result: ClockEvaluation) -> Page:
+    """Return the page of `result`."""
+    best = min(result.scores, key=lambda score: score.energy_error_percent)
+
+    def by_program() -> Rows:
+        return [
+            {"evidence": trial.evidence, "program": trial.program, "error": trial.error_percent[2]}
+            for trial in result.trials
+        ]
+
+    return Page(
+        result.source,
+        f"energy within {best.energy_error_percent:.1f}% on average, from {best.evidence}",
+        [
+            ("Scored on", f"{result.programs} {result.scored_on}"),
+            ("Best saving", f"{result.best_saving_percent:.1f}%, with every clock pair measured"),
+            _TERMS,
+        ],
+        [_listing(result.scores)],
+        [
+            _figure(result.scores),
+            Figure(
+                "Energy error",
+                "Each point is a program.",
+                "dvfs.spread",
+                by_program,
+                {"rows": len(result.scores)},
+            ),
+        ],
+        result.notices,
+    )
