@@ -1,0 +1,52 @@
+"""perfcast calibrate"""
+
+import click
+
+from perfcast.cli import options
+from perfcast.cli.output import Views, progress_bar, tell
+
+
+@click.command("calibrate")
+@options.time_option("--budget", "budget_s", "How long to take, fitting included.", "3m")
+@options.runtime
+@click.option(
+    "-o", "--output", metavar="FILE", help="Write the device to this file, and keep it under no name."
+)
+@click.option("--name", help="Keep the device under this name.  [default: local]")
+@options.force
+@options.as_json
+def command(
+    budget_s: float,
+    threads: int,
+    provider: str,
+    output: str | None,
+    name: str | None,
+    force: bool,
+    as_json: bool,
+) -> None:
+    """Learn this machine by timing generated networks.
+
+    Ctrl+C keeps what was measured. A kept device of the same name becomes NAME-previous.
+    """
+    from pathlib import Path
+
+    from perfcast.core.files import check_writable
+    from perfcast.core.interrupts import uninterrupted
+    from perfcast.latency.calibration import calibrate
+    from perfcast.latency.catalog import LOCAL, keep_device, load_device, prepare_slot
+
+    if output is not None and name is not None:
+        raise click.UsageError("Give -o or --name, not both.")
+    name = name or LOCAL
+    if output is None:
+        prepare_slot(name)
+    else:
+        check_writable(output, overwrite=force)
+    with progress_bar("Calibrating") as progress:
+        device = calibrate(budget_s, threads=threads, provider=provider, progress=progress)
+    with uninterrupted():
+        if output is not None:
+            device.save(output, overwrite=force)
+        elif previous := keep_device(device, name):
+            tell(f"The earlier {name!r} is kept as {previous!r}.")
+    Views(as_json).emit(load_device(name if output is None else Path(output)))

@@ -1,0 +1,18 @@
+"""perfcast dvfs probes"""
+
+from typing import Any
+
+import click
+
+from perfcast.cli import options
+from perfcast.cli.output import Views
+
+
+@click.command("probes")
+@click.option("--model", default="gtx-titan-x", show_default=True, metavar="FILE", help="A trained model.")
+@options.views
+def command(model: str, **shown: Any) -> None:
+    """Say which clocks to run for a model, and how well it does."""
+    from perfcast.dvfs.models.model import load_model
+
+    Views(**shown).emit(load_model(model))

@@ -1,0 +1,15 @@
+"""perfcast dvfs reset"""
+
+import click
+
+from perfcast.cli import options
+from perfcast.cli.output import Views
+
+
+@click.command("reset")
+@options.as_json
+def command(as_json: bool) -> None:
+    """Restore the clocks that a killed `measure` left changed."""
+    from perfcast.dvfs.gpu.journal import reset
+
+    Views(as_json).emit(reset())

@@ -1,0 +1,63 @@
+"""Finds the device for a command, and calibrates one if this machine has none."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from perfcast.cli.output import progress_bar, tell
+from perfcast.core.errors import InputError, NoDeviceError
+
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+
+    from perfcast.latency.device import AnyDevice
+    from perfcast.network.variants import Variant
+
+# With starting up and fitting, this stays under the 30 s that we promise.
+FIRST_BUDGET_S = 25.0
+
+
+def device_for(name: str | None, variants: Sequence[Variant], *, strict: bool) -> AnyDevice:
+    """Return the device named, or this machine's."""
+    from perfcast.latency.catalog import load_device
+    from perfcast.latency.device import Device
+    from perfcast.measure.machine import Machine
+
+    try:
+        device = load_device(name)
+    except NoDeviceError:
+        return _calibrate_first(variants, strict)
+    if (
+        name is None
+        and isinstance(device, Device)
+        and device.manifest.machine.processor != Machine.here().processor
+    ):
+        tell("The device 'local' was calibrated on another machine. Run `perfcast calibrate` for this one.")
+    return device
+
+
+def _calibrate_first(variants: Sequence[Variant], strict: bool) -> AnyDevice:
+    from perfcast.core.batch import map_items
+    from perfcast.latency.calibration import calibrate
+    from perfcast.latency.catalog import LOCAL, keep_device, load_device, prepare_slot
+    from perfcast.network.inputs import Binding
+    from perfcast.network.shaping import shape_model
+    from perfcast.network.source import open_model
+
+    def check(variant: Variant) -> None:
+        shape_model(open_model(variant.model), Binding.of(variant.shapes, variant.dims))
+
+    # A mistyped path should not cost the user half a minute.
+    try:
+        check(variants[0])
+    except InputError:
+        map_items(check, variants, strict=strict)
+    path = prepare_slot(LOCAL)
+    tell("This machine has no device yet, so it is being calibrated once, for at most 30 s.")
+    with progress_bar("Calibrating") as progress:
+        device = calibrate(FIRST_BUDGET_S, progress=progress)
+    keep_device(device, LOCAL)
+    for notice in device.manifest.calibration.notices:
+        tell(notice)
+    tell(f"Kept as {LOCAL!r} in {path}. `perfcast calibrate` takes 3 minutes and is more accurate.")
+    return load_device(LOCAL)

@@ -1,0 +1,33 @@
+"""perfcast fusion search"""
+
+from typing import Any
+
+import click
+
+from perfcast.cli import options
+from perfcast.cli.fusion import shared
+from perfcast.cli.output import progress_bar
+
+
+@click.command("search")
+@shared.hardware()
+@shared.objective
+@shared.grid
+@click.option("--max-layers", type=click.IntRange(1), metavar="N", help="The most layers in one stack.")
+@click.option(
+    "--effort", type=float, default=1.0, show_default=True, help="Scale the work of a large search."
+)
+@click.option("--exhaustive", is_flag=True, help="Cost every stack under every tiling, or refuse.")
+@options.pool
+@shared.model
+def command(workers: int | None, **given: Any) -> None:
+    """Choose the cuts, and each stack's tile and overlap mode.
+
+    WORKLOAD is an ONNX model, a layer table in YAML, or example:denoiser.
+    """
+    from perfcast.fusion.searching.best import search
+
+    workload, views = shared.opened(given)
+    with progress_bar("Searching") as progress:
+        result = search(workload, workers=workers or 1, progress=progress, **given)
+    views.emit(result)

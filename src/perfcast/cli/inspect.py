@@ -1,0 +1,22 @@
+"""perfcast inspect"""
+
+import click
+
+from perfcast.cli import options
+from perfcast.cli.output import Views
+
+
+@click.command("inspect")
+@click.argument("model")
+@options.sizes
+@options.views
+def command(
+    model: str, shapes: options.Sizes, dims: options.Sizes, as_json: bool, html: str | None, force: bool
+) -> None:
+    """Count a network's parameters, MACs, bytes and memory.
+
+    MODEL is an ONNX file, with or without its weights, or example:cnn, example:transformer or example:lstm.
+    """
+    from perfcast.network.summary import inspect
+
+    Views(as_json, html, force).emit(inspect(model, shapes=shapes, dims=options.single_sizes(dims)))

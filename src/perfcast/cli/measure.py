@@ -1,0 +1,47 @@
+"""perfcast measure"""
+
+from typing import Any
+
+import click
+
+from perfcast.cli import options
+from perfcast.cli.output import Views, progress_bar
+
+
+@click.command("measure")
+@click.argument("model")
+@options.sizes
+@options.fills
+@options.runtime
+@options.duration
+@options.everything
+@options.views
+def command(
+    model: str,
+    shapes: options.Sizes,
+    dims: options.Sizes,
+    fills: options.Sizes,
+    threads: int,
+    provider: str,
+    duration_s: float,
+    **shown: Any,
+) -> None:
+    """Run a network in ONNX Runtime and time it.
+
+    Weights that are absent are made up. --json gives every sample.
+    """
+    from perfcast.latency.measurement import measure
+
+    views = Views(**shown)
+    with progress_bar("Measuring") as progress:
+        result = measure(
+            model,
+            shapes=shapes,
+            dims=options.single_sizes(dims),
+            fills=options.single_sizes(fills),
+            threads=threads,
+            provider=provider,
+            duration_s=duration_s,
+            progress=progress,
+        )
+    views.emit(result)

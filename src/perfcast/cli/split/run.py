@@ -1,0 +1,50 @@
+"""perfcast split run"""
+
+from typing import Any
+
+import click
+
+from perfcast.cli import options
+from perfcast.cli.output import Views, progress_bar
+from perfcast.cli.split import planning
+
+
+@click.command("run")
+@click.argument("plan")
+@click.option(
+    "--address",
+    "addresses",
+    multiple=True,
+    metavar="HOST:PORT|local",
+    help="Each stage's server, in order.  [default: start them here]",
+)
+@click.option("--requests", type=click.IntRange(1), default=20, show_default=True, help="How many to time.")
+@click.option("--in-flight", type=click.IntRange(1, 256), metavar="N", help="[default: two a stage, and one]")
+@click.option(
+    "--input",
+    "files",
+    multiple=True,
+    metavar="NAME=FILE.npy",
+    callback=options.named_values("image=cat.npy"),
+    help="Real values for each input.  [default: made up]",
+)
+@click.option(
+    "--check/--no-check", default=True, help="Compare the outputs with the whole model's, run here."
+)
+@planning.picked
+@planning.token
+@options.time_option("--timeout", "timeout_s", "How long to wait for a stage.", "30s")
+@options.views
+def command(
+    plan: str, files: dict[str, str], as_json: bool, html: str | None, force: bool, **settings: Any
+) -> None:
+    """Run a plan's stages, and show measured beside predicted."""
+    from perfcast.core.interrupts import tidy_if_killed
+    from perfcast.split.inputs.arrays import read_array
+    from perfcast.split.serving.trial import run
+
+    views = Views(as_json, html, force)
+    inputs = {name: read_array(path) for name, path in files.items()} or None
+    with tidy_if_killed(), progress_bar("Running") as progress:
+        result = run(plan, inputs=inputs, progress=progress, **settings)
+    views.emit(result)
