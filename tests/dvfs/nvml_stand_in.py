@@ -1,0 +1,142 @@
+"""A stand-in for libnvidia-ml, under the real Python bindings. It replays a recorded sweep.
+
+Run as a script, it is `perfcast` on a stand-in GPU whose state is kept in a file, as a driver's outlives us.
+"""
+
+import ctypes
+import json
+import os
+import signal
+import sys
+import time
+from pathlib import Path
+
+import pynvml
+
+UNSUPPORTED, NO_PERMISSION, TOO_SMALL = 3, 4, 7
+LOCKS = ("SetGpuLockedClocks", "ResetGpuLockedClocks", "SetMemoryLockedClocks", "ResetMemoryLockedClocks")
+BEFORE_VOLTA = dict.fromkeys((*LOCKS, "GetTotalEnergyConsumption"), UNSUPPORTED)
+UNTOUCHED = {"core": None, "memory": None, "application": None}
+
+
+class VirtualTime:
+    """Every look at a running command takes 50 ms, so that seconds of measuring pass at once."""
+
+    def __init__(self):
+        self.now_s = 1000.0
+
+    def monotonic(self):
+        return self.now_s
+
+    def sleep(self, _):
+        self.now_s += 0.05
+        time.sleep(0.0005)
+
+
+class Device:
+    def __init__(
+        self, runs, default, folder, name="simulated GPU", uuid="GPU-aaaa1111", errors=(), clock=time
+    ):
+        self.recorded = {(run.clocks.mem_mhz, run.clocks.core_mhz): run for run in runs}
+        self.default, self.name, self.uuid = (default.mem_mhz, default.core_mhz), name, uuid
+        self.errors, self.clock = dict(errors), clock
+        self.state_file, self.report_file = Path(folder, f"{uuid}.state"), Path(folder, f"{uuid}.report")
+        self.state = json.loads(self.state_file.read_text()) if self.state_file.exists() else dict(UNTOUCHED)
+        self.processes, self.changes, self.before_change = [], [], lambda name: None
+        self.highest_core_mhz, self.ignores_memory, self.reasons = 10**6, False, 0
+        self.tick_s, self.counter_scale = 0.1, 1.0
+
+    @property
+    def command(self):
+        """A command that prints the recorded time at the clocks in force."""
+        return ["--time-pattern", r"took (\S+) ms", "--", "cat", self.report_file]
+
+    def clocks(self):
+        mem, core = self.state["application"] or self.default
+        return self.default[0] if self.ignores_memory else self.state["memory"] or mem, self.state[
+            "core"
+        ] or core
+
+    def change(self, call, **values):
+        self.before_change(call)
+        self.changes.append(call)
+        self.state |= values
+        self.state_file.write_text(json.dumps(self.state))
+        self.report_file.write_text(
+            f"took {self.recorded.get(self.clocks(), self.recorded[self.default]).time} ms"
+        )
+
+    def answer(self, call, *arguments):
+        given = [getattr(argument, "value", None) for argument in arguments]
+        power_w = self.recorded.get(self.clocks(), self.recorded[self.default]).power_w
+        ticked_s = self.clock.monotonic() // self.tick_s * self.tick_s
+        side = 0 if given[:1] == [pynvml.NVML_CLOCK_MEM] else 1
+        readings = {
+            "GetDefaultApplicationsClock": self.default[side],
+            "GetApplicationsClock": (self.state["application"] or self.default)[side],
+            "GetClockInfo": (self.clocks()[0], min(self.clocks()[1], self.highest_core_mhz))[side],
+            "GetPowerUsage": round(1e3 * power_w),
+            "GetTotalEnergyConsumption": round(1e3 * power_w * ticked_s * self.counter_scale),
+            "GetCurrentClocksEventReasons": self.reasons,
+            "GetCurrentClocksThrottleReasons": self.reasons,
+        }
+        if call in readings:
+            arguments[-1]._obj.value = readings[call]
+        elif call in ("GetName", "GetUUID"):
+            arguments[0].value = (self.name if call == "GetName" else self.uuid).encode()
+        elif call == "GetSupportedMemoryClocks":
+            return _fill(sorted({mem for mem, _ in self.recorded}, reverse=True), *arguments)
+        elif call == "GetSupportedGraphicsClocks":
+            return _fill([core for mem, core in self.recorded if mem == given[0]], *arguments[1:])
+        elif call == "GetComputeRunningProcesses":
+            return _fill([pynvml.c_nvmlProcessInfo_t(pid=pid) for pid in self.processes], *arguments)
+        elif call == "SetApplicationsClocks" and tuple(given) not in self.recorded:
+            return 2
+        elif call.endswith("ApplicationsClocks"):
+            self.change(call, application=given or None)
+        else:
+            assert call in LOCKS, call
+            self.change(call, **{"core" if "Gpu" in call else "memory": given[0] if given else None})
+        return 0
+
+
+def _fill(values, count, array):
+    count._obj.value = len(values)
+    if array is None:
+        return TOO_SMALL if values else 0
+    array[: len(values)] = values
+    return 0
+
+
+class Library:
+    def __init__(self, *devices, start_error=0):
+        self._devices, self._start_error = devices, start_error
+
+    def __getattr__(self, symbol):
+        call = symbol.removeprefix("nvml").removeprefix("Device").partition("_v")[0]
+
+        def function(*arguments):
+            if call in ("InitWithFlags", "Shutdown"):
+                return self._start_error
+            if call == "GetCount":
+                arguments[0]._obj.value = len(self._devices)
+                return 0
+            if call == "GetHandleByIndex":
+                ctypes.cast(arguments[1], ctypes.POINTER(ctypes.c_void_p))[0] = arguments[0].value + 1
+                return self._devices[arguments[0].value].errors.get(call, 0)
+            device = self._devices[ctypes.cast(arguments[0], ctypes.c_void_p).value - 1]
+            return device.errors.get(call) or device.answer(call, *arguments[1:])
+
+        return function
+
+
+if __name__ == "__main__":
+    from perfcast.cli.main import main
+    from perfcast.dvfs.sweeps.simulated import example_sweeps
+
+    sweeps = example_sweeps()
+    pynvml.nvmlLib = Library(Device(sweeps.programs[0].runs, sweeps.default, sys.argv.pop(1)))
+    os.environ.pop("CUDA_VISIBLE_DEVICES", None)
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a test runner in the background ignores these
+    signal.signal(signal.SIGHUP, signal.SIG_DFL)
+    main()

@@ -1,0 +1,46 @@
+import re
+
+import pytest
+from browser import HOSTILE, drawn_charts
+
+import perfcast
+from perfcast.latency.comparison import compare
+from perfcast.network.examples import example
+
+
+def hostile_model():
+    model = example("cnn")
+    model.graph.name = model.graph.node[0].name = HOSTILE
+    return model
+
+
+def test_names_stay_text_in_html(device):
+    page = perfcast.to_html(perfcast.predict(hostile_model(), device))
+    assert "<img src=x" not in page
+    assert "&lt;/script&gt;&lt;img" in page
+    assert not re.search(r"<(script|link)[^>]*(src|href)=.http", page)
+
+
+def test_names_cannot_drive_the_terminal(device, capsys):
+    perfcast.show(perfcast.predict(hostile_model(), device))
+    text = capsys.readouterr().out
+    assert "\x1b" not in text
+    assert r"\x1b[2J" in text
+
+
+RESULTS = {
+    "inspection": (2, lambda device: perfcast.inspect(hostile_model())),
+    "prediction": (2, lambda device: perfcast.predict(hostile_model(), device)),
+    "measurement": (3, lambda device: perfcast.latency.measure("example:cnn", duration_s=0.01)),
+    "evaluation": (1, lambda device: perfcast.latency.evaluate(["example:cnn"], device, duration_s=0.01)),
+    "comparison": (
+        1,
+        lambda d: compare(["example:cnn"], [d, "t4"], dims={"batch": [1, 2]}),
+    ),
+}
+
+
+@pytest.mark.parametrize("kind", RESULTS)
+def test_every_chart_draws_in_a_browser(device, tmp_path, kind):
+    charts, make = RESULTS[kind]
+    assert drawn_charts(perfcast.to_html(make(device)), tmp_path) == charts
