@@ -34,6 +34,13 @@ def test_ctrl_c_keeps_every_network_that_was_timed(threads):
     assert 0 < result.low_s < result.time_s < result.high_s
 
 
+@pytest.mark.parametrize(("threads", "reconcile"), [(1, False), (2, True)])
+def test_timings_are_reconciled_only_on_several_threads(threads, reconcile):
+    device = perfcast.calibrate(600, threads=threads, progress=interrupt_after(5))
+    again = fit(unpack(device.recordings), device.manifest.facts.channel_block, reconcile=reconcile)
+    assert again.model == device.manifest.costs
+
+
 def test_a_budget_too_short_for_anything_still_gives_a_device():
     assert perfcast.calibrate(0.001).manifest.calibration.networks == 1
 

@@ -37,6 +37,25 @@ def test_a_slow_stretch_does_not_bias_the_device():
     assert worst_error(device_from(drifted)) < 0.03 < worst_error(device_from(unseen))
 
 
+@pytest.mark.parametrize("slow", ["kernel_s", "run_s"])
+def test_on_several_threads_the_faster_of_a_networks_timings_counts(slow):
+    def disturbed(r):
+        return structs.replace(r, **{slow: getattr(slowed(r, 1.5), slow)})
+
+    def error(reconcile):
+        device = device_from(measured, reconcile=reconcile)
+        return max(worst_error(device), device.manifest.calibration.held_out.mape_percent / 100)
+
+    measured = [disturbed(r) if "transformer" in r.family else r for r in recordings()]
+    assert error(reconcile=True) < 0.04 < 0.08 < error(reconcile=False)
+
+
+def test_on_several_threads_undisturbed_timings_keep_their_law():
+    device = device_from(recordings(), reconcile=True)
+    assert worst_error(device) < 0.02
+    assert device.manifest.costs.anchor.profiler_s == pytest.approx(PROFILER_S, rel=0.25)
+
+
 def test_noisy_timings_widen_the_interval(device):
     rng = random.Random(0)
     noisy = device_from([slowed(r, rng.lognormvariate(0, 0.25)) for r in recordings()])
@@ -44,8 +63,9 @@ def test_noisy_timings_widen_the_interval(device):
     assert wide.high_s / wide.low_s > 1.3 > narrow.high_s / narrow.low_s
 
 
-def test_a_single_network_still_gives_a_device_that_admits_its_doubt():
-    device = device_from(recordings()[:1])
+@pytest.mark.parametrize("reconcile", [False, True])
+def test_a_single_network_still_gives_a_device_that_admits_its_doubt(reconcile):
+    device = device_from(recordings()[:1], reconcile=reconcile)
     result = perfcast.predict("example:lstm", device)
     assert device.manifest.calibration.held_out is None
     assert result.low_s < true_time_s("example:lstm") < result.high_s

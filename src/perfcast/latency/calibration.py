@@ -62,8 +62,11 @@ def calibrate(
             raise
         notices.append(f"Calibration was interrupted after {plural(len(recorder.recordings), 'network')}.")
     recordings = recorder.recordings
+    # On one thread, waiting was measured and taken out. On several, it only shows as a slower timing.
+    reconcile = threads > 1 and runtime.provider == CPU
     with uninterrupted():
-        fitted, packed = fit(recordings, facts.channel_block, boost=boost), pack(recordings)
+        fitted = fit(recordings, facts.channel_block, reconcile=reconcile, boost=boost)
+        packed = pack(recordings)
     calibration = Calibration(
         date=datetime.now(UTC).isoformat(timespec="seconds"),
         duration_s=time.perf_counter() - start,

@@ -9,6 +9,7 @@ import numpy as np
 from msgspec import Struct, structs
 
 from perfcast.core.values import Roofline
+from perfcast.latency.anchoring import SHORT_RUN_S, fit_anchor, reconciled
 from perfcast.latency.cost_model import ANY_KIND, Anchor, CostModel, KindModel
 from perfcast.latency.interval import Uncertainty, mixed_spread
 from perfcast.latency.recording import Recording, steadied, usual_reference_s
@@ -26,10 +27,7 @@ _HELD_OUT_EVERY = 4
 _LEAST_HELD_OUT = 8
 # Shorter kernels are mostly the profiler's own work, and are weighted as if they took this long.
 _SHORT_S = 2e-5
-_SHORT_RUN_S = 5e-4
 _STEADY = 1.06
-# Disturbances only ever add time, so the anchor aims below the middle of the runs.
-_ANCHOR_QUANTILE = 0.4
 # Real networks differ from generated ones, and one sitting from the next, by about this much.
 _UNEXPLAINED = 0.07
 _UNVALIDATED_FLOOR = 0.4
@@ -68,10 +66,12 @@ class _Network(NamedTuple):
     steady: bool
 
 
-def fit(recordings: Sequence[Recording], channel_block: int, *, boost: bool = True) -> Fit:
+def fit(
+    recordings: Sequence[Recording], channel_block: int, *, reconcile: bool = False, boost: bool = True
+) -> Fit:
     """Return the cost model that `recordings` support."""
     with single_threaded():
-        return _fit(recordings, channel_block, boost)
+        return _fit(reconciled(recordings) if reconcile else recordings, channel_block, boost)
 
 
 def _fit(recordings: Sequence[Recording], channel_block: int, boost: bool) -> Fit:
@@ -88,7 +88,7 @@ def _fit(recordings: Sequence[Recording], channel_block: int, boost: bool) -> Fi
     unknown = _unknown_factors(model, networks)
     # A timing that is itself disturbed, or too short to be steady, says little about the model's error.
     tested = [
-        n for n in networks[_HELD_OUT_EVERY - 1 :: _HELD_OUT_EVERY] if n.steady and n.run_s > _SHORT_RUN_S
+        n for n in networks[_HELD_OUT_EVERY - 1 :: _HELD_OUT_EVERY] if n.steady and n.run_s > SHORT_RUN_S
     ]
     if len(tested) < _LEAST_HELD_OUT:
         return Fit(model, forest, Uncertainty(_UNVALIDATED_FLOOR, _UNVALIDATED_MULTIPLE, unknown), None)
@@ -120,8 +120,7 @@ def _fit_kernels(networks: Sequence[_Network], boost: bool) -> tuple[CostModel, 
         forest = fit_forest(features, np.log(times_s / features[:, 0]), np.sqrt(times_s), _BOOSTING)
     counts = [len(network.descriptions) for network in networks]
     fitted_s = np.split(model.profiled_s(descriptions, forest), np.cumsum(counts)[:-1])
-    sums_s = np.array([part.sum() for part in fitted_s])
-    anchor = _anchor(sums_s, np.array(counts, float), np.array([network.run_s for network in networks]))
+    anchor = fit_anchor(fitted_s, [network.run_s for network in networks])
     return CostModel(_with_spreads(model.kinds, networks, fitted_s), anchor, model.roofline), forest
 
 
@@ -199,16 +198,6 @@ def _fit_kind(names: Sequence[str], amounts: Floats, times_s: Floats, sizes: Flo
     most_operations, most_bytes = np.maximum(sizes.max(axis=0), 1e4).tolist()
     named = {names[column]: rate for column, rate in zip(used, rates.tolist(), strict=True) if rate > 0}
     return KindModel(dict(sorted(named.items())), len(times_s), most_operations, most_bytes)
-
-
-def _anchor(sums_s: Floats, counts: Floats, runs_s: Floats) -> Anchor:
-    """Fit run = scale * sum of kernels - profiler's cost * their number + a fixed cost."""
-    if len(runs_s) < 4 * _LEAST_HELD_OUT:
-        return Anchor(float(np.median(runs_s / sums_s)))
-    amounts = np.column_stack([sums_s, -counts, np.ones(len(counts))])
-    rates = fit_rates(amounts, runs_s, 1 / runs_s, tolerance=0.03)
-    ratios = runs_s / np.maximum(amounts @ rates, 1e-9)
-    return Anchor(*(rates * np.quantile(ratios, _ANCHOR_QUANTILE)).tolist())
 
 
 def _roofline(descriptions: Sequence[Description], times_s: Floats) -> Roofline:
